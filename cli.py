@@ -1,0 +1,221 @@
+"""The `adventrt` command. Each command imports its layer when it runs, so `--help` is instant."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+if find_spec("adventrt") is None:
+    sys.exit("adventrt is not installed here: run `make setup`, then `source .venv/bin/activate`")
+
+import click
+
+Report = dict[str, Any]
+EXTRAS = {
+    **dict.fromkeys(("onnx", "onnx_ir", "sympy"), "export"),
+    **dict.fromkeys(
+        ("torch", "timm", "safetensors", "tensorboard", "tomli", "onnxscript"), "train"
+    ),
+}
+INTERRUPTED = 130
+
+device_option = click.option("--device", help="auto (the default), cpu, cuda or cuda:N.")
+backend_option = click.option(
+    "--backend",
+    type=click.Choice(["auto", "tensorrt", "onnxruntime", "torch"], case_sensitive=False),
+    help="What runs the network. The default, auto, takes the first that works.",
+)
+model_option = click.option(
+    "--model",
+    metavar="BUNDLE",
+    help="A bundle, or `starter`. Default: the newest under bundles/, else the starter model.",
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(1), help="CPU threads. Default: every core."
+)
+size_option = click.option("--size", metavar="WxH", help="The network's input size.")
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace earlier results in --out."
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="adventrt")
+def main() -> None:
+    """Adapt a segmenter without labels, export it, and run it on video with per-pixel entropy."""
+
+
+def _fail(message: object) -> None:
+    raise click.ClickException(" ".join(str(message).splitlines()))
+
+
+def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
+    """Register a function that returns a report. It is given only the options that were set."""
+
+    def register(function: Callable[..., Report]) -> click.Command:
+        @functools.wraps(function)
+        def run(as_json: bool, **options: Any) -> None:
+            from adventrt.cpp_ops.device import DeviceError
+            from adventrt.runtime.console import show_messages
+            from adventrt.runtime.errors import AdventrtError
+            from adventrt.runtime.summaries import SUMMARIES
+
+            show_messages()
+            try:
+                report = function(**{k: v for k, v in options.items() if v not in (None, ())})
+            except (AdventrtError, DeviceError) as error:
+                _fail(error)
+            except OSError as error:
+                _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+            except ModuleNotFoundError as error:
+                extra = EXTRAS.get(str(error.name).partition(".")[0])
+                if not extra:
+                    raise
+                _fail(f"this needs {error.name}; install adventrt with its [{extra}] extra")
+            except KeyboardInterrupt:
+                sys.exit(INTERRUPTED)
+            click.echo(json.dumps(report) if as_json else SUMMARIES[name](report))
+            if report.get("interrupted"):
+                sys.exit(INTERRUPTED)
+            if report.get("failed"):
+                sys.exit(1)
+
+        json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+        return json_option(main.command(name)(run))
+
+    return register
+
+
+@command("train")
+@click.option("--source", metavar="DATA", help="Labelled frames: images/, labels/, classes.txt.")
+@click.option("--target", metavar="PATH...", multiple=True, help="Unlabelled folders or videos.")
+@click.argument("more_targets", nargs=-1, metavar="")
+@click.option("--val", metavar="DATA", help="Labelled frames to score the final model on.")
+@click.option("--task", help="segment.")
+@click.option("--method", help="source, minent, advent (the default with a target) or mix.")
+@click.option("--arch", help="mobilenetv3 (the default), resnet18 or deeplabv2-resnet101.")
+@click.option("--recipe", metavar="NAME_OR_FILE", help="Settings in TOML; flags override them.")
+@click.option("--init", metavar="MODEL", help="Start from a run's or a published .pth's weights.")
+@size_option
+@click.option("--steps", type=int, help="Training steps.")
+@click.option("--seed", type=int, help="Fixes the weights' start and the order of the data.")
+@device_option
+@click.option("--out", metavar="RUN", help="Default: a new folder under runs/.")
+@click.option("--resume", metavar="RUN", help="Go on with a run that was stopped.")
+@overwrite_option
+def train_command(more_targets: tuple[str, ...] = (), **options: Any) -> Report:
+    """Train a segmenter and adapt it to unlabelled footage.
+
+    With no --source, it adapts on generated street scenes, from clear weather to fog.
+    """
+    if more_targets:
+        if "target" not in options:
+            raise click.UsageError(
+                f"unexpected {more_targets[0]!r}; put --source or --target first"
+            )
+        options["target"] += more_targets
+    from adventrt.train import train
+
+    return train(**options)
+
+
+@command("eval")
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.option("--data", required=True, help="Labelled frames: images/, labels/, classes.txt.")
+@click.option("--only", metavar="GLOB", help="Score only the images whose names match.")
+@size_option
+@device_option
+def eval_command(models: tuple[str, ...] = (), **options: Any) -> Report:
+    """Score a model on labelled frames.
+
+    A MODEL is a run, a published .pth, a bundle or `starter` (the default). Several are an ensemble.
+    """
+    from adventrt.train import evaluate
+
+    return evaluate(*models, **options)
+
+
+@command("export")
+@click.argument("models", nargs=-1, metavar="[MODEL]...")
+@click.option("--out", metavar="BUNDLE", help="Default: a new folder under bundles/.")
+@click.option("--trt", is_flag=True, help="Lay the graph out for TensorRT and build an engine.")
+@click.option("--torch", is_flag=True, help="Add model.pt2, for the torch back end.")
+@click.option(
+    "--precision",
+    type=click.Choice(["fp32", "fp16", "int8"], case_sensitive=False),
+    help="Default: fp32, and fp16 with --trt.",
+)
+@size_option
+@click.option("--frames", metavar="VIDEO_OR_DIR", help="Your footage, to calibrate and check on.")
+@click.option("--notice", help="A line to show whenever the model is used, such as its terms.")
+@device_option
+@overwrite_option
+def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
+    """Turn a model into a checked bundle for `infer`.
+
+    A MODEL is a run, a published .pth, a bundle or `starter`. Several are an ensemble. Default:
+    the newest run under runs/, else the starter model.
+    """
+    from adventrt.export import export
+
+    return export(*models, **options)
+
+
+@command("infer")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@model_option
+@click.option("--out", metavar="DIR", help="Default: a new folder under outputs/.")
+@click.option(
+    "--save",
+    metavar="KINDS",
+    help="Any of video (the default), labels and entropy, with commas; or none.",
+)
+@click.option("--max-frames", type=click.IntRange(1), help="Stop each source after this many.")
+@device_option
+@backend_option
+@threads_option
+@overwrite_option
+def infer_command(sources: tuple[str, ...], **options: Any) -> Report:
+    """Segment videos, images or folders of images, with entropy."""
+    from adventrt.runtime import infer
+
+    return infer(*sources, **options)
+
+
+@command("bench")
+@click.argument("source", required=False)
+@model_option
+@click.option("--max-frames", type=click.IntRange(1), help="Default: 100.")
+@device_option
+@backend_option
+@threads_option
+def bench_command(**options: Any) -> Report:
+    """Measure FPS, and latency by stage, on SOURCE or on generated frames."""
+    from adventrt.runtime.bench import bench
+
+    return bench(**options)
+
+
+@command("doctor")
+def doctor_command() -> Report:
+    """Say what works on this machine, and how to fix what does not."""
+    from adventrt.runtime.doctor import doctor
+
+    return doctor()
+
+
+@command("demo")
+@click.option("--out", metavar="DIR", help="Default: a new folder, demo/.")
+@click.option("--steps", type=click.IntRange(1), help="Training steps.")
+@device_option
+def demo_command(**options: Any) -> Report:
+    """Train, export and infer on generated street scenes."""
+    from adventrt.export.demo import demo
+
+    return demo(**options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+// The library's C interface: picks an instruction set and spreads a kernel's items over threads.
+#include <atomic>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "instruction_set.h"
+
+namespace {
+
+#ifdef __x86_64__
+const InstructionSet* const kSets[] = {&kBaseline, &kAvx2, &kAvx512};
+#else
+const InstructionSet* const kSets[] = {&kBaseline};
+#endif
+
+// Calls work(item, scratch) for each item. Threads take `batch` items at a time, as cost varies.
+template <class Work>
+void in_parallel(int items, int batch, int threads, long scratch_floats, Work work) {
+    std::atomic<int> next{0};
+    const auto drain = [&] {
+        std::vector<float> scratch(scratch_floats);
+        for (int begin; (begin = next.fetch_add(batch)) < items;)
+            for (int item = begin; item < begin + batch && item < items; ++item) work(item, scratch.data());
+    };
+    std::vector<std::thread> helpers;
+    try {
+        for (int i = 1; i < threads && i * batch < items; ++i) helpers.emplace_back(drain);
+    } catch (const std::system_error&) {  // out of threads: those that started do it all
+    }
+    drain();
+    for (std::thread& helper : helpers) helper.join();
+}
+
+}  // namespace
+
+extern "C" {
+
+// The index of the widest set that this processor runs: baseline, AVX2 or AVX-512.
+int widest_instruction_set() {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
+        return 2;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 1;
+#endif
+    return 0;
+}
+
+void entropy(const EntropyArgs* a, int runs, int set, int threads) {
+    in_parallel(runs, 1, threads, 0, [&](int run, float*) { kSets[set]->entropy_run(*a, run); });
+}
+
+void resize(const ResizeArgs* a, int rows, int set, int threads) {
+    in_parallel(rows, 16, threads, 3L * a->in_width + 1, [&](int y, float* line) { kSets[set]->resize_row(*a, y, line); });
+}
+
+void overlay(const OverlayArgs* a, int pairs, int set, int threads) {
+    in_parallel(pairs, 16, threads, 0, [&](int pair, float*) { kSets[set]->overlay_rows(*a, pair); });
+}
+
+void statistics(const StatisticsArgs* a, int slots, int set, int threads) {
+    in_parallel(slots, 1, threads, 0, [&](int slot, float*) { kSets[set]->statistics_slot(*a, slot); });
+}
+
+}  // extern "C"

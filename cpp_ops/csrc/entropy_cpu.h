@@ -1,0 +1,142 @@
+// The fused pass on the CPU. Its unit is a tile: one vector wide and one RowRun high. Down a tile
+// every logit is a straight line, which gives three savings:
+//   - a class that is far below the best at both ends is far below it throughout, and is dropped;
+//   - only classes whose lines cross the top can win, and usually there is one;
+//   - the powers 2^d form a geometric series, so a row costs one multiplication, not one exp.
+#pragma once
+
+constexpr int kMaxRows = 32;  // in a RowRun
+// In bits. Above this change down a tile, the series could leave the range of a float.
+constexpr float kSteepest = 34.f;
+
+struct Tile {
+    Floats first[kMaxClasses], last[kMaxClasses];  // logits at the first and the last row
+    Floats best_first, best_last;
+    Floats leader_last;  // at the last row, the class that wins the first
+    Floats finisher_first;  // at the first row, the class that wins the last
+    Floats poison;
+    int rows;
+    float row_step;  // 1 / (rows - 1)
+
+    PIXEL_FN Floats at(int c, int row) const { return mix(first[c], last[c], row * row_step); }
+};
+
+struct ClassList {
+    int count = 0;
+    u8 label[kMaxClasses + 1];
+
+    PIXEL_FN void append_if(bool wanted, int c) {
+        label[count] = u8(c);
+        count += wanted;
+    }
+};
+
+template <bool kNear>
+PIXEL_FN void interpolate(const EntropyArgs& a, const RowRun& run, int x, int base, Tile& tile) {
+    const Ints left = load<Ints>(a.left + x) - base, right = load<Ints>(a.right + x) - base;
+    const Floats weight = load<Floats>(a.right_weight + x);
+    const float last_weight = run.weight + (run.rows - 1) * run.weight_step;
+    Floats best_first = Floats{} + kLowest, best_last = best_first;
+    Floats leader_last = best_first, finisher_first = best_first, poison{};
+    const float* plane = a.logits + base;
+    for (int c = 0; c < a.classes; ++c, plane += long(a.in_height) * a.in_width) {
+        const float* upper = plane + run.top * a.in_width;
+        const float* lower = plane + run.bottom * a.in_width;
+        const Floats top = kNear ? mix(permute(upper, left), permute(upper, right), weight)
+                                 : mix(gather(upper, left), gather(upper, right), weight);
+        const Floats bottom = kNear ? mix(permute(lower, left), permute(lower, right), weight)
+                                    : mix(gather(lower, left), gather(lower, right), weight);
+        const Floats first = mix(top, bottom, run.weight), last = mix(top, bottom, last_weight);
+        tile.first[c] = first, tile.last[c] = last;
+        leader_last = first > best_first ? last : leader_last;
+        finisher_first = last > best_last ? first : finisher_first;
+        best_first = maximum(first, best_first), best_last = maximum(last, best_last);
+        poison += poison_of(last);
+    }
+    tile.best_first = best_first, tile.best_last = best_last, tile.poison = poison;
+    tile.leader_last = leader_last, tile.finisher_first = finisher_first;
+}
+
+PIXEL_FN Winner<Floats> winner_at(const Tile& tile, const ClassList& classes, int row) {
+    Winner<Floats> winner;
+    for (int i = 0; i < classes.count; ++i) winner.offer(tile.at(classes.label[i], row), classes.label[i]);
+    return winner;
+}
+
+// Adds kCount classes to every row's moments. Three series at once hide the multiplier's latency.
+template <int kCount>
+PIXEL_FN void add_series(const Tile& tile, const u8* labels, Moments<Floats>* moments) {
+    Floats gap[kCount], gap_step[kCount], power[kCount], ratio[kCount];
+    for (int i = 0; i < kCount; ++i) {
+        const Floats start = gap_of(tile.first[labels[i]], tile.best_first);
+        gap_step[i] = (gap_of(tile.last[labels[i]], tile.best_last) - start) * tile.row_step;
+        gap[i] = maximum(start, Floats{} + kGapFloor);
+        power[i] = exp2_of(gap[i]), ratio[i] = exp2_of(gap_step[i]);
+    }
+    for (int row = 0; row < tile.rows; ++row) {
+        Moments<Floats> sum = moments[row];
+        for (int i = 0; i < kCount; ++i) {
+            sum.add(gap[i], power[i]);
+            gap[i] += gap_step[i], power[i] *= ratio[i];
+        }
+        moments[row] = sum;
+    }
+}
+
+void entropy_run(const EntropyArgs& a, int run_index) {
+    const RowRun run = a.runs[run_index];
+    // In bits: all dropped classes together change the normalised entropy by under 3e-5.
+    const float negligible = -(18.8f + 1.f / a.inverse_log2_classes);
+    const float scale = a.inverse_log2_classes;
+    const long width = a.width;
+    Tile tile;
+    tile.rows = run.rows, tile.row_step = run.rows > 1 ? 1.f / (run.rows - 1) : 0.f;
+    Moments<Floats> moments[kMaxRows];
+
+    for (int x = 0; x < width; x += kLanes) {
+        const int base = minimum(a.left[x], a.in_width - kLanes);
+        if (base >= 0 && a.right[x + kLanes - 1] - base < kLanes)
+            interpolate<true>(a, run, x, base, tile);
+        else
+            interpolate<false>(a, run, x, 0, tile);
+
+        ClassList kept, contenders;
+        Floats steepness{};
+        for (int c = 0; c < a.classes; ++c) {
+            const Floats first = tile.first[c], last = tile.last[c];
+            const Floats start = gap_of(first, tile.best_first);
+            kept.append_if(any(maximum(start, gap_of(last, tile.leader_last)) > negligible), c);
+            contenders.append_if(any((last >= tile.leader_last) & (first >= tile.finisher_first)), c);
+            const Floats change = gap_of(last, tile.best_last) - start;
+            steepness = maximum(steepness, maximum(change, -change));
+        }
+
+        const int lanes = minimum<int>(kLanes, width - x);
+        u8* labels = a.labels + run.first_row * width + x;
+        float* entropy = static_cast<float*>(a.entropy) + run.first_row * width + x;
+
+        if (run.rows < 3 || any((steepness > kSteepest) | (tile.poison != 0.f))) {
+            for (int row = 0; row < run.rows; ++row) {
+                const Winner<Floats> winner = winner_at(tile, kept, row);
+                Moments<Floats> sum;
+                for (int i = 0; i < kept.count; ++i) sum.add(gap_of(tile.at(kept.label[i], row), winner.logit));
+                store(labels + row * width, to_bytes(checked_label(winner.label, tile.poison)), lanes);
+                store(entropy + row * width, checked_entropy(sum.entropy(scale), tile.poison), lanes);
+            }
+            continue;
+        }
+
+        if (contenders.count == 1)
+            for (int row = 0; row < run.rows; ++row) store(labels + row * width, Bytes{} + contenders.label[0], lanes);
+        else
+            for (int row = 0; row < run.rows; ++row)
+                store(labels + row * width, to_bytes(winner_at(tile, contenders, row).label), lanes);
+
+        for (int row = 0; row < run.rows; ++row) moments[row] = {};
+        int done = 0;
+        for (; done + 3 <= kept.count; done += 3) add_series<3>(tile, kept.label + done, moments);
+        if (kept.count - done == 2) add_series<2>(tile, kept.label + done, moments);
+        if (kept.count - done == 1) add_series<1>(tile, kept.label + done, moments);
+        for (int row = 0; row < run.rows; ++row) store(entropy + row * width, moments[row].entropy(scale), lanes);
+    }
+}

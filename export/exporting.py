@@ -1,0 +1,231 @@
+"""`export`: build a bundle in a scratch folder, check it, and only then put it in place."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from ..cpp_ops.device import DeviceError, open_device
+from ..runtime import bundle as bundles
+from ..runtime.bundle import ONNX, OUTPUT, TORCH_PROGRAM, Bundle, Interface, sha256
+from ..runtime.classes import class_colours
+from ..runtime.console import log
+from ..runtime.engine_builder import RTX, import_tensorrt
+from ..runtime.engines import build_engine
+from ..runtime.errors import AdventrtError
+from ..runtime.files import check_output, clear_output, scratch_beside, unused_path
+from ..runtime.frames import Size
+from ..runtime.predictor import Predictor, parse_device
+from ..runtime.sources import StrPath
+from ..train.runs import newest_run
+from .graphs import layer_precisions, mean_of, tensor_shapes
+from .half import overflowing_nodes, to_half
+from .int8 import choose_layers, quantise
+from .members import Member
+from .parity import GATES, run_graph
+from .ranges import measure_ranges
+from .receipt import Receipt
+from .rewrites import rewritten
+from .samples import Samples, gather_samples
+
+
+def export(
+    *models: StrPath,
+    out: StrPath | None = None,
+    trt: bool = False,
+    torch: bool = False,
+    precision: str | None = None,
+    size: Size | str | None = None,
+    frames: StrPath | None = None,
+    notice: str = "",
+    device: str = "auto",
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Export a run, a published `.pth` or a bundle; several become one ensemble."""
+    gpu = _engine_gpu(device) if trt else None
+    members = [
+        Member.open(name, Size.parse(size) if size else None)
+        for name in models or [newest_run() or "starter"]
+    ]
+    bundles.check_ensemble({member.name: member.interface for member in members})
+    first, interface = members[0], members[0].interface
+    if precision is None:
+        precision = "fp16" if trt and first.precision == "fp32" else first.precision
+    _check_request(members, precision, trt=trt, torch=torch, has_frames=frames is not None)
+    # A bundle that already has the precision keeps its graph, and takes its engine in place.
+    kept = first.bundle if len(members) == 1 and first.precision == precision else None
+    in_place = kept is not None and trt and not out and kept.path != bundles.STARTER
+    if in_place:
+        path = bundles.model_path(first.name)
+    else:
+        name = "ensemble" if len(members) > 1 else Path(first.name).resolve().stem
+        path = Path(out) if out else unused_path(bundles.BUNDLES, f"{name}-{precision}")
+        check_output(path, bundles.CONTENTS, overwrite=overwrite)
+    names = " + ".join(str(member.bundle or member.name) for member in members)
+    log.info(
+        f"Model: {names} | {precision} at {interface.input_size} | device: {gpu or 'cpu'} | "
+        f"back end: {'tensorrt' if trt else 'onnxruntime'}"
+    )
+
+    samples = gather_samples(frames, interface)
+    receipt = Receipt([member.reference() for member in members], samples, interface, precision)
+    if kept:
+        model, target = first.graph(), kept.target
+    else:
+        target = "tensorrt" if trt else "cpu" if precision == "int8" else "any"
+        model = rewritten(_joined(members), for_tensorrt=trt)
+        model = _in_precision(model, precision, target, samples, interface)
+        receipt.check(ONNX, run_graph(model, target))
+    files = {ONNX: kept.read(ONNX) if kept else model.SerializeToString()}
+    if kept and TORCH_PROGRAM in kept.sha256:
+        files[TORCH_PROGRAM] = kept.read(TORCH_PROGRAM)
+    elif torch:
+        from .tracing import to_program
+
+        networks = [member.checkpoint.network for member in members if member.checkpoint]
+        files[TORCH_PROGRAM] = to_program(networks, interface.input_size)
+
+    home = path.absolute()
+    while not home.is_dir():
+        home = home.parent
+    with scratch_beside(home / "bundle") as scratch:
+        scratch.mkdir()
+        for name, content in files.items():
+            (scratch / name).write_bytes(content)
+        notices = [notice, *(member.bundle.notice for member in members if member.bundle)]
+        bundle = Bundle(
+            path=scratch,
+            interface=interface,
+            colours=first.bundle.colours if first.bundle else class_colours(interface.classes),
+            logits_size=Size(*tensor_shapes(model)[OUTPUT][:1:-1]),
+            sha256={name: sha256(content) for name, content in files.items()},
+            precision=precision,
+            target=target,
+            notice="; ".join(dict.fromkeys(filter(None, notices))),
+            receipt={"layers": layer_precisions(model)},
+        )
+        bundle.save_manifest()
+        if torch:
+            _check_program(bundle, receipt)
+        engine = _add_engine(bundle, receipt, gpu) if trt else None
+        bundle = replace(bundle, receipt=_merged(bundle.receipt | receipt.content(), kept))
+        bundle.save_manifest()
+        _move(scratch, path, keep_others=in_place)
+    return {
+        "bundle": str(path),
+        "precision": precision,
+        "target": target,
+        "engine": engine and str(path / engine.relative_to(scratch)),
+        "receipt": bundle.receipt,
+    }
+
+
+def _check_request(
+    members: Sequence[Member], precision: str, *, trt: bool, torch: bool, has_frames: bool
+) -> None:
+    if precision not in GATES:
+        raise AdventrtError(f"unknown --precision {precision!r}; choose from {', '.join(GATES)}")
+    for member in members:
+        if member.precision != "fp32" and (len(members) > 1 or member.precision != precision):
+            raise AdventrtError(
+                f"{member.name} is already {member.precision}; export its run, or an fp32 bundle"
+            )
+        if torch and member.bundle:
+            raise AdventrtError(f"--torch needs a run or a .pth, and {member.name} is a bundle")
+        if trt and member.bundle and member.bundle.target == "cpu":
+            raise AdventrtError(f"{member.name} holds INT8 for a CPU; export its source with --trt")
+    if precision == "int8" and torch:
+        raise AdventrtError("the torch back end has no INT8; leave out --torch, or use fp16")
+    if precision == "int8" and members[0].precision != "int8" and not has_frames:
+        raise AdventrtError("INT8 is calibrated on your own footage; add --frames VIDEO_OR_DIR")
+
+
+def _joined(members: Sequence[Member]) -> ModelProto:
+    graphs = [member.graph() for member in members]
+    if len(shapes := {tensor_shapes(graph)[OUTPUT] for graph in graphs}) > 1:
+        raise AdventrtError(f"an ensemble's members must give logits of one shape, not {shapes}")
+    return mean_of(graphs)
+
+
+def _in_precision(
+    model: ModelProto, precision: str, target: str, samples: Samples, interface: Interface
+) -> ModelProto:
+    if precision == "fp32":
+        return model
+    frames = samples.calibration
+    ranges = measure_ranges(model, frames if target == "cpu" else frames + samples.extremes)
+    if precision == "int8":
+        typical = {name: seen[: len(frames)] for name, seen in ranges.items()}
+        if layers := choose_layers(model, typical, frames, interface, target):
+            model = quantise(model, typical, layers, target)
+    if target != "cpu":
+        model = to_half(model, keep=overflowing_nodes(model, ranges))
+    if precision not in layer_precisions(model):
+        raise AdventrtError(
+            f"no layer of this model keeps its answer in {precision}; use a higher --precision"
+        )
+    return model
+
+
+def _check_program(bundle: Bundle, receipt: Receipt) -> None:
+    with Predictor(bundle.path, backend="torch") as predictor:
+        receipt.check(TORCH_PROGRAM, predictor.logits)
+    if not predictor.device.startswith("cuda"):
+        receipt.unchecked[TORCH_PROGRAM] = f"{TORCH_PROGRAM} on a GPU; it ran on the CPU, in fp32"
+
+
+def _engine_gpu(device: str) -> str | None:
+    """The GPU to build for; or None, if TensorRT-RTX is to build a portable engine without one."""
+    trt, (kind, ordinal) = import_tensorrt(), parse_device(device)
+    try:
+        if kind == "cpu":
+            raise DeviceError("--device is cpu")
+        open_device(ordinal).close()
+    except DeviceError as error:
+        if kind != "cuda" and trt.__name__ == RTX:
+            return None
+        raise AdventrtError(
+            f"--trt cannot reach a GPU ({error}); export without --trt, copy the bundle to the "
+            "GPU's machine and run `adventrt export BUNDLE --trt` there"
+        ) from error
+    return f"cuda:{ordinal}"
+
+
+def _add_engine(bundle: Bundle, receipt: Receipt, gpu: str | None) -> Path:
+    trt = import_tensorrt()
+    if gpu is None:
+        receipt.unchecked["engine"] = "the engine's answers: it was built with no GPU to run it on"
+        return build_engine(bundle, trt, None)
+    with closing(open_device(parse_device(gpu)[1])) as device, device.current():
+        engine = build_engine(bundle, trt, device)
+    with Predictor(bundle.path, device=gpu, backend="tensorrt") as predictor:
+        receipt.check(engine.name, predictor.logits)
+    return engine
+
+
+def _merged(receipt: dict[str, Any], kept: Bundle | None) -> dict[str, Any]:
+    """A graph that is kept also keeps the checks that it passed when it was made."""
+    if kept is None:
+        return receipt
+    older = kept.receipt
+    unchecked = {key: why for key, why in older.get("unchecked", {}).items() if key != "engine"}
+    if "engine" in receipt["unchecked"]:
+        unchecked["engine"] = receipt["unchecked"]["engine"]
+    return (
+        receipt
+        | older
+        | {"checks": older.get("checks", {}) | receipt["checks"], "unchecked": unchecked}
+    )
+
+
+def _move(scratch: Path, path: Path, *, keep_others: bool) -> None:
+    """The manifest goes last, so a folder that has one is whole."""
+    clear_output(path, () if keep_others else bundles.CONTENTS)
+    files = [file for file in scratch.rglob("*") if file.is_file()]
+    for file in sorted(files, key=lambda file: file.name == bundles.MANIFEST):
+        moved = path / file.relative_to(scratch)
+        moved.parent.mkdir(exist_ok=True)
+        file.replace(moved)

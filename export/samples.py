@@ -1,0 +1,67 @@
+"""The frames that an export is calibrated and checked on, at the network's size."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..cpp_ops import resize
+from ..runtime.bundle import Interface
+from ..runtime.console import progress
+from ..runtime.errors import AdventrtError
+from ..runtime.frames import Rgb
+from ..runtime.sources import ImageSequence, StrPath, open_source
+from ..train.data.streets import draw_street
+
+SAMPLE_FRAMES = 32
+_BLANK_SPREAD = 3  # levels of standard deviation
+
+
+@dataclass(frozen=True)
+class Samples:
+    calibration: list[Rgb]
+    check: list[Rgb]
+    """Other frames than `calibration`, unless there is only one."""
+    extremes: list[Rgb]
+    """Black, white and noise, on which the output must stay finite."""
+    real: bool
+
+
+def _spread_over(name: StrPath, interface: Interface) -> list[Rgb]:
+    """Up to SAMPLE_FRAMES frames that show something, evenly spaced, in one pass and flat memory."""
+    kept: list[Rgb] = []
+    stride, wait = 1, 0
+    with closing(open_source(name)) as source:
+        if isinstance(source, ImageSequence):  # no need to decode those that will be dropped
+            source.files = source.files[:: max(len(source.files) // (4 * SAMPLE_FRAMES), 1)]
+            source.expected_frames = len(source.files)
+        with progress("Sampling frames", source.expected_frames) as advance:
+            for frame in source.frames():
+                advance()
+                wait -= 1
+                if wait > 0 or frame.image[::8, ::8].std((0, 1)).max() < _BLANK_SPREAD:
+                    continue
+                kept.append(
+                    resize(frame.image, interface.input_size.shape, interface.resize_filter)
+                )
+                if len(kept) > 2 * SAMPLE_FRAMES:
+                    kept, stride = kept[::2], 2 * stride
+                wait = stride
+    if not kept:
+        raise AdventrtError(f"{name} shows only blank frames; give --frames ordinary footage")
+    return [
+        kept[i] for i in np.unique(np.linspace(0, len(kept) - 1, SAMPLE_FRAMES).round().astype(int))
+    ]
+
+
+def gather_samples(name: StrPath | None, interface: Interface) -> Samples:
+    """From the user's footage, or with none from generated street scenes."""
+    size = interface.input_size
+    shape = (*size.shape, 3)
+    noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    extremes = [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), noise]
+    if name is None:
+        frames = [draw_street(size, seed, fog=seed > 1)[0] for seed in range(4)]
+    else:
+        frames = _spread_over(name, interface)
+    return Samples(frames[::2], frames[1::2] or frames, extremes, name is not None)

@@ -1,0 +1,155 @@
+"""A bundle: an ONNX network with everything needed to feed it and read its answer."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from ..cpp_ops.arguments import MAX_CLASSES
+from ..cpp_ops.plans import Filter
+from .classes import Colour
+from .errors import AdventrtError, reason
+from .files import newest_with, read_json, write_json
+from .frames import Size
+from .sources import StrPath
+
+FORMAT = 1
+MANIFEST, ONNX, TORCH_PROGRAM, ENGINES = "model.json", "model.onnx", "model.pt2", "engines"
+CONTENTS = (MANIFEST, ONNX, TORCH_PROGRAM, ENGINES)
+INPUT, OUTPUT = "rgb", "logits"
+STARTER = Path(__file__).with_name("starter")
+BUNDLES = Path("bundles")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """What goes into a segmenter and how to read what comes out."""
+
+    classes: tuple[str, ...]
+    input_size: Size
+    resize_filter: Filter
+    align_corners: bool
+    """The rule by which the logits are upsampled."""
+
+    def __post_init__(self) -> None:
+        if not 2 <= len(self.classes) <= MAX_CLASSES:
+            raise ValueError(f"{len(self.classes)} classes, not 2 to {MAX_CLASSES}")
+        if self.resize_filter not in get_args(Filter):
+            raise ValueError(f"unknown resize filter {self.resize_filter!r}")
+        if not isinstance(self.align_corners, bool):
+            raise ValueError(f"align_corners is {self.align_corners!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    path: Path
+    interface: Interface
+    colours: tuple[Colour, ...]
+    logits_size: Size
+    sha256: dict[str, str]
+    """By file name."""
+    precision: str
+    target: str
+    """What the graph is laid out for: "any", "cpu" or "tensorrt"."""
+    notice: str = ""
+    """Shown whenever the model is named, such as its terms of use."""
+    receipt: dict[str, Any] = field(default_factory=dict)
+    task: str = "segment"
+
+    def __str__(self) -> str:
+        if self.path == STARTER:
+            return self.notice
+        return f"{self.path} ({self.notice})" if self.notice else str(self.path)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (1, *self.interface.input_size.shape, 3)
+
+    @property
+    def logits_shape(self) -> tuple[int, ...]:
+        return (1, len(self.interface.classes), *self.logits_size.shape)
+
+    def check_size(self, wanted: Size | None) -> None:
+        if wanted and wanted != self.interface.input_size:
+            raise AdventrtError(
+                f"{self.path} is a bundle, fixed at {self.interface.input_size}; "
+                "leave out --size, or give its run"
+            )
+
+    def read(self, name: str) -> bytes:
+        """One of the bundle's model files, checked against the manifest's hash."""
+        file = self.path / name
+        content = file.read_bytes() if file.is_file() else b""
+        if sha256(content) != self.sha256.get(name):
+            raise AdventrtError(
+                f"{file} is missing, damaged or not the file that {MANIFEST} describes; "
+                "copy or export the bundle again"
+            )
+        return content
+
+    def save_manifest(self) -> None:
+        content = asdict(self)
+        del content["path"]
+        write_json(self.path / MANIFEST, content.pop("interface") | content, FORMAT)
+
+    @classmethod
+    def open(cls, name: StrPath) -> "Bundle":
+        """Open a bundle's folder, or the starter model by the name `starter`."""
+        path = model_path(name)
+        if not (path / MANIFEST).is_file():
+            raise AdventrtError(
+                f"{path} is not a bundle (it has no {MANIFEST}); make one with `adventrt export`"
+            )
+        content = read_json(path / MANIFEST, FORMAT)
+        try:
+            interface = Interface(
+                classes=tuple(map(str, content["classes"])),
+                input_size=Size.parse(content["input_size"]),
+                resize_filter=content["resize_filter"],
+                align_corners=content["align_corners"],
+            )
+            colours = tuple((r, g, b) for r, g, b in map(bytes, content["colours"]))
+            if len(colours) != len(interface.classes):
+                raise ValueError(f"{len(colours)} colours for {len(interface.classes)} classes")
+            return cls(
+                path=path,
+                interface=interface,
+                colours=colours,
+                logits_size=Size(*map(int, content["logits_size"])),
+                sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
+                receipt=dict(content["receipt"]),
+                **{k: str(content[k]) for k in ("precision", "target", "notice", "task")},
+            )
+        except (KeyError, TypeError, ValueError, AdventrtError) as error:
+            what = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
+            raise AdventrtError(
+                f"{path / MANIFEST} is damaged ({what}); export the bundle again"
+            ) from error
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def model_path(name: StrPath) -> Path:
+    return STARTER if name == "starter" else Path(name)
+
+
+def is_bundle(name: StrPath) -> bool:
+    return (model_path(name) / MANIFEST).is_file()
+
+
+def newest_bundle() -> Path:
+    return newest_with(BUNDLES, MANIFEST) or STARTER
+
+
+def check_ensemble(members: dict[str, Interface]) -> None:
+    """Members' logits are averaged cell by cell, so they must agree on what a cell means."""
+    (first_name, first), *others = members.items()
+    for name, other in others:
+        for key, value in asdict(other).items():
+            if value != getattr(first, key):
+                raise AdventrtError(
+                    f"{name} has {key} {value} and {first_name} has {getattr(first, key)}; "
+                    "an ensemble's members must agree on it"
+                )

@@ -1,0 +1,46 @@
+"""Well-known class names, and a colour for any class."""
+
+import colorsys
+from collections.abc import Sequence
+
+Colour = tuple[int, int, int]
+
+CITYSCAPES: dict[str, Colour] = {
+    "road": (128, 64, 128),
+    "sidewalk": (244, 35, 232),
+    "building": (70, 70, 70),
+    "wall": (102, 102, 156),
+    "fence": (190, 153, 153),
+    "pole": (153, 153, 153),
+    "traffic light": (250, 170, 30),
+    "traffic sign": (220, 220, 0),
+    "vegetation": (107, 142, 35),
+    "terrain": (152, 251, 152),
+    "sky": (70, 130, 180),
+    "person": (220, 20, 60),
+    "rider": (255, 0, 0),
+    "car": (0, 0, 142),
+    "truck": (0, 0, 70),
+    "bus": (0, 60, 100),
+    "train": (0, 80, 100),
+    "motorcycle": (0, 0, 230),
+    "bicycle": (119, 11, 32),
+}
+_DRAWN_AS = {"sign": "traffic sign", "vehicle": "car", "pedestrian": "person", "cyclist": "bicycle"}
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class have in common."""
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def class_colours(names: Sequence[str]) -> tuple[Colour, ...]:
+    """Cityscapes' colour where the name is known, and otherwise hues that stay far apart."""
+    colours: list[Colour] = []
+    for index, key in enumerate(map(class_key, names)):
+        colour = CITYSCAPES.get(_DRAWN_AS.get(key, key))
+        if colour is None or colour in colours:
+            red, green, blue = colorsys.hsv_to_rgb(index * 0.618034 % 1, 0.8, 255 - index % 3 * 60)
+            colour = (round(red), round(green), round(blue))
+        colours.append(colour)
+    return tuple(colours)

@@ -1,0 +1,43 @@
+"""Messages and progress bars. Both go to standard error, which leaves standard output to results."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TextColumn
+
+log = logging.getLogger("adventrt")
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _console.print(record.getMessage())
+
+
+def show_messages() -> None:
+    """Turn on the messages and bars of the command line. Library calls are quiet without it."""
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+
+
+def progress_display() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        *Progress.get_default_columns()[1:],
+        MofNCompleteColumn(),
+        console=_console,
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        disable=not (_console.is_terminal and log.isEnabledFor(logging.INFO)),
+    )
+
+
+@contextmanager
+def progress(description: str, total: int | None, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Show a bar, and yield the function that advances it by one."""
+    with progress_display() as display:
+        task = display.add_task(description, total=total, completed=done)
+        yield lambda: display.advance(task)

@@ -1,0 +1,63 @@
+"""One frame's whole path on the CPU."""
+
+from itertools import pairwise
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpp_ops import cpu
+from .backends import CpuNetwork
+from .bundle import Bundle
+from .errors import AdventrtError
+from .frames import Frame, Result, Rgb
+from .overlay import OverlayLayout
+
+_STAGES = ("resize", "network", "entropy", "overlay")
+
+
+class CpuProcessor:
+    """Safe to call from several threads."""
+
+    takes_yuv = False
+
+    def __init__(self, bundle: Bundle, network: CpuNetwork, threads: int) -> None:
+        self._interface, self._network, self._threads = bundle.interface, network, threads
+        self.frames_in_flight = min(threads, 2)
+        self.device = f"cpu ({threads} threads, {cpu.instruction_set()})"
+
+    def _network_input(self, rgb: Rgb) -> Rgb:
+        if hasattr(rgb, "__cuda_array_interface__"):
+            raise AdventrtError("the frame is on a GPU and the predictor is not; use device='cuda'")
+        size, kind = self._interface.input_size.shape, self._interface.resize_filter
+        return cpu.resize(rgb, size, kind, threads=self._threads)[None]
+
+    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
+        return np.ascontiguousarray(self._network(self._network_input(rgb))[0], np.float32)
+
+    def process(self, frame: Frame, layout: OverlayLayout | None, *, maps: bool) -> Result:
+        rgb, threads, clock = frame.image, self._threads, [perf_counter()]
+        network_input = self._network_input(rgb)
+        clock.append(perf_counter())
+        logits = self._network(network_input)[0]
+        clock.append(perf_counter())
+        shape = rgb.shape[:2]
+        labels, entropy = cpu.entropy_map(
+            logits, shape, self._interface.align_corners, threads=threads
+        )
+        totals = cpu.frame_totals(labels, entropy, threads=1)
+        clock.append(perf_counter())
+        overlay = None
+        if layout:
+            picture = cpu.resize(rgb, layout.panel, threads=threads)
+            overlay = cpu.draw_overlay(
+                picture, labels, entropy, layout.colours, layout.background, threads=threads
+            )
+            clock.append(perf_counter())
+        stage_ms = {s: 1e3 * (b - a) for s, (a, b) in zip(_STAGES, pairwise(clock), strict=False)}
+        return Result(
+            frame.index, frame.time, frame.file, shape, totals, (labels, entropy), overlay, stage_ms
+        )
+
+    def close(self) -> None:
+        """Nothing to release before the last reference goes."""

@@ -1,0 +1,93 @@
+"""Writing that never leaves half a file or mixes with earlier results, and versioned JSON."""
+
+import itertools
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import AdventrtError, reason
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A free, hidden name in `path`'s folder. Whatever is left under it gets removed."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}{path.suffix}")
+    try:
+        yield scratch
+    finally:
+        remove(scratch)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` if the block succeeds."""
+    with scratch_beside(path) as scratch:
+        yield scratch
+        scratch.replace(path)
+
+
+def write_json(path: Path, content: dict[str, Any], file_format: int) -> None:
+    text = json.dumps({"format": file_format, **content}, indent=2)
+    with atomic(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        found = int(content.pop("format"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise AdventrtError(
+            f"{path} is missing or damaged ({reason(error)}); copy or create it again"
+        ) from error
+    if found > newest_format:
+        raise AdventrtError(
+            f"{path} has format {found}, and this version reads up to {newest_format}; "
+            "upgrade adventrt"
+        )
+    return content
+
+
+def unused_path(folder: Path, name: str) -> Path:
+    """`folder/name`, or the first of `name-2`, `name-3`... that does not exist."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(folder / name for name in names if not (folder / name).exists())
+
+
+def check_output(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
+    """Refuse to replace `names` in a folder, unless asked to and the first shows that it is ours."""
+    if folder.exists() and not folder.is_dir():
+        raise AdventrtError(f"{folder} is a file; --out takes a folder")
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and names[0] not in taken:
+        raise AdventrtError(
+            f"{folder / taken[0]} is in the way and is no earlier result; choose another --out"
+        )
+    if taken and not overwrite:
+        raise AdventrtError(
+            f"{folder} holds earlier results; choose another --out, or add --overwrite"
+        )
+
+
+def clear_output(folder: Path, names: Sequence[str]) -> None:
+    """Make `folder` exist without the entries in `names`. Anything else in it stays."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in reversed(names):
+        remove(folder / name)
+
+
+def newest_with(folder: Path, marker: str) -> Path | None:
+    """The subfolder whose `marker` file was written last."""
+    found = [path for path in folder.glob(f"*/{marker}") if not path.parent.name.startswith(".")]
+    return max(found, key=lambda path: path.stat().st_mtime_ns).parent if found else None

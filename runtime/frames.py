@@ -1,0 +1,129 @@
+"""A frame on its way in, and the result that comes out."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import AdventrtError
+
+Rgb = NDArray[np.uint8]
+MAX_FRAME_SIDE = 8192
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+
+    @classmethod
+    def parse(cls, value: Any) -> "Size":
+        """From "WxH" or a (width, height) pair."""
+        parts = value.lower().split("x") if isinstance(value, str) else value
+        try:
+            size = cls(*map(int, parts))
+        except (TypeError, ValueError):
+            size = cls(0, 0)
+        if not 32 <= min(size) <= max(size) <= MAX_FRAME_SIDE:
+            raise AdventrtError(
+                f"{value!r} is not a size; write WxH, such as 1024x512, "
+                f"with sides from 32 to {MAX_FRAME_SIDE}"
+            )
+        return size
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
+
+
+def check_frame_size(width: int, height: int, origin: object) -> None:
+    if max(width, height) > MAX_FRAME_SIDE:
+        raise AdventrtError(
+            f"{origin} is {width}x{height}, above the limit of {MAX_FRAME_SIDE} pixels a side; "
+            "scale it down"
+        )
+
+
+@dataclass(frozen=True)
+class Yuv420:
+    """An 8-bit frame as decoded, which takes half the bytes of RGB to send to a GPU."""
+
+    planes: tuple[NDArray[np.uint8], ...]
+    red_share: float
+    """Of luma; with `blue_share` it names the colour matrix."""
+    blue_share: float
+    full_range: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.planes[0].shape
+
+
+@dataclass(frozen=True)
+class Frame:
+    image: Any
+    """Upright HxWx3 uint8 RGB on the host or the GPU, or `Yuv420`."""
+    index: int = 0
+    time: float = 0.0
+    """Seconds since the source's first frame."""
+    file: str | None = None
+    """The frame's own file, within a folder of images."""
+    pixel_aspect: Fraction = Fraction(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One frame's answer. Its arrays belong to the caller; no later call touches them."""
+
+    index: int
+    time: float
+    file: str | None
+    shape: tuple[int, int]
+    totals: NDArray[np.uint64] = field(repr=False)
+    """256 pixel counts by label, then the entropy's sum in units of 1 / 65535."""
+    maps: tuple[NDArray[np.uint8], NDArray[Any]] | None = field(repr=False)
+    """Labels, and entropy as float32 or 16 bits. None if the maps were left on the GPU."""
+    overlay: NDArray[np.uint8] | None = field(default=None, repr=False)
+    """The overlay video's frame, as YUV 4:2:0 planes, if one was asked for."""
+    stage_ms: dict[str, float] = field(default_factory=dict)
+
+    def _map(self, which: int) -> NDArray[Any]:
+        if self.maps is None:
+            raise AdventrtError("this result was made without its maps; pass maps=True")
+        return self.maps[which]
+
+    @property
+    def labels(self) -> NDArray[np.uint8]:
+        """HxW class ids; 255 where the network's output was not finite."""
+        return self._map(0)
+
+    @cached_property
+    def entropy(self) -> NDArray[np.float32]:
+        """HxW, from 0 (certain) to 1 (every class equally likely)."""
+        stored = self._map(1)
+        return stored / np.float32(65535) if stored.dtype == np.uint16 else stored
+
+    @property
+    def entropy_levels(self) -> NDArray[np.uint16]:
+        """The entropy in 16 bits, 65535 for 1."""
+        return to_levels(self._map(1))
+
+    @property
+    def mean_entropy(self) -> float:
+        return float(self.totals[-1]) / (65535 * self.shape[0] * self.shape[1])
+
+    @property
+    def label_shares(self) -> NDArray[np.float64]:
+        """The share of the frame's pixels for each of the 256 label values."""
+        return np.divide(self.totals[:-1], self.shape[0] * self.shape[1], dtype=np.float64)
+
+
+def to_levels(entropy: NDArray[Any]) -> NDArray[np.uint16]:
+    if entropy.dtype == np.uint16:
+        return entropy
+    return np.asarray(entropy * np.float32(65535) + np.float32(0.5), np.uint16)

@@ -1,0 +1,151 @@
+"""One frame's whole path on the GPU.
+
+Three streams carry uploads, computation and downloads, so one frame's copies overlap another's
+network. The network's own two buffers are shared, and only the compute stream touches them.
+"""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..cpp_ops.device import Device, Work
+from .backends import GpuNetwork
+from .bundle import Bundle
+from .errors import AdventrtError
+from .frames import Frame, Result, Yuv420
+from .gpu_lane import Lane, LaneKind, Mirrored
+from .overlay import OverlayLayout
+
+OpenNetwork = Callable[[Bundle, Device, int, ExitStack], GpuNetwork]
+
+
+class GpuProcessor:
+    """Safe to call from several threads. It does not own the device."""
+
+    takes_yuv = True
+    frames_in_flight = 3
+
+    def __init__(self, bundle: Bundle, device: Device, open_network: OpenNetwork) -> None:
+        self._bundle, self._gpu, self.device = bundle, device, str(device)
+        self._queueing = threading.Lock()
+        self._closed = False
+        self._idle: queue.LifoQueue[Lane | None] = queue.LifoQueue()
+        for _ in range(self.frames_in_flight):
+            self._idle.put(None)
+        with device.current(), ExitStack() as owner:
+            self._up, self._compute, self._down = (device.stream(owner) for _ in range(3))
+            self._network = open_network(bundle, device, self._compute, owner)
+            self._owned = owner.pop_all()
+
+    @contextmanager
+    def _lane(self, image: Any, layout: OverlayLayout | None) -> Iterator[Lane]:
+        is_yuv = isinstance(image, Yuv420)
+        matrix = (image.red_share, image.blue_share, image.full_range) if is_yuv else None
+        kind = LaneKind((image.shape[0], image.shape[1]), matrix, layout)
+        lane = self._idle.get()
+        try:
+            if self._closed:
+                raise AdventrtError("this predictor is closed")
+            with self._gpu.current():
+                if lane is None or lane.kind != kind:
+                    with self._queueing, ExitStack() as owner:
+                        stale, lane = lane, None
+                        if stale:
+                            stale.owner.close()
+                        lane = Lane(
+                            kind, self._bundle, self._network, self._gpu, self._compute, owner
+                        )
+                        lane.owner = owner.pop_all()
+                try:
+                    yield lane
+                except BaseException:  # no queued work may outlive the lane's loan
+                    with self._queueing:
+                        self._gpu.synchronize()
+                    raise
+        finally:
+            self._idle.put(lane)
+
+    def _stage_input(self, lane: Lane, image: Any) -> Work:
+        """Return the function that queues the frame's way into the lane."""
+        gpu, (address, host) = self._gpu, lane.frame
+        if (array := getattr(image, "__cuda_array_interface__", None)) is not None:
+            if array.get("strides") and tuple(array["strides"]) != host.strides:
+                raise ValueError("a frame on the GPU must be contiguous; copy it first")
+
+            def copy() -> None:
+                gpu.synchronize()  # PyTorch does not say which stream is writing the frame
+                gpu.copy(address, array["data"][0], host.nbytes, self._up)
+
+            return copy
+        if isinstance(image, Yuv420):
+            parts = np.split(host, np.cumsum([plane.size for plane in image.planes[:-1]]))
+            for part, plane in zip(parts, image.planes, strict=True):
+                np.copyto(part.reshape(plane.shape), plane)
+        else:
+            np.copyto(host, image)
+        return lambda: gpu.upload(address, host, self._up)
+
+    def _run(self, lane: Lane, image: Any, wanted: list[Mirrored]) -> None:
+        gpu, send = self._gpu, self._stage_input(lane, image)
+        # The next frame overwrites the logits, so they come down before it may start.
+        down = self._compute if any(buffer is lane.logits for buffer in wanted) else self._down
+
+        def fetch() -> None:
+            for address, host in wanted:
+                gpu.download(host, address, down)
+
+        steps = (
+            (self._up, send),
+            (self._compute, lane.before_network),
+            (self._compute, self._network.run),
+            (self._compute, lane.after_network),
+            (down, fetch),
+        )
+        with self._queueing:
+            last_stream, last_end = self._up, None
+            for (stream, work), (start, end) in zip(steps, lane.events.values(), strict=True):
+                if stream != last_stream:
+                    gpu.wait(stream, last_end)
+                gpu.record(start, stream)
+                work()
+                gpu.record(end, stream)
+                last_stream, last_end = stream, end
+        gpu.synchronize(last_end)
+
+    def logits(self, rgb: Any) -> NDArray[np.float32]:
+        with self._lane(rgb, None) as lane:
+            self._run(lane, rgb, [lane.logits])
+            return lane.logits.host.copy()
+
+    def process(self, frame: Frame, layout: OverlayLayout | None, *, maps: bool) -> Result:
+        with self._lane(frame.image, layout) as lane:
+            wanted = [lane.totals, *([lane.labels, lane.entropy] if maps else [])]
+            self._run(lane, frame.image, wanted + ([lane.canvas] if lane.canvas else []))
+            return Result(
+                frame.index,
+                frame.time,
+                frame.file,
+                lane.kind.shape,
+                lane.totals.host.sum(0),
+                (lane.labels.host.copy(), lane.entropy.host.copy()) if maps else None,
+                lane.canvas.host.copy() if lane.canvas else None,
+                {stage: self._gpu.elapsed_ms(*pair) for stage, pair in lane.events.items()},
+            )
+
+    def close(self) -> None:
+        """Wait for the frames in flight, then release everything."""
+        self._closed = True
+        lanes = [self._idle.get() for _ in range(self.frames_in_flight)]
+        try:
+            with self._gpu.current(), self._owned:
+                for lane in filter(None, lanes):
+                    self._owned.callback(lane.owner.close)
+                self._gpu.synchronize()
+        finally:
+            for _ in lanes:
+                self._idle.put(None)

@@ -1,0 +1,74 @@
+"""Opening whatever the user named: a video, an image or a folder of images."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from os import PathLike
+from pathlib import Path
+from typing import Protocol
+
+from .errors import AdventrtError
+from .frames import Frame
+from .images import IMAGE_SUFFIXES, find_files, read_rgb
+
+StrPath = str | PathLike[str]
+FRAMES, RESULT_IMAGES = "frames.jsonl", ("overlay.png", "labels", "entropy")
+
+
+class Source(Protocol):
+    path: Path
+    rate: Fraction
+    expected_frames: int | None
+    damage: str | None
+
+    def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]: ...
+
+    def close(self) -> None: ...
+
+
+class ImageSequence:
+    """Image files as frames. They have no times of their own, so they get ten a second."""
+
+    def __init__(self, path: Path, files: list[Path]) -> None:
+        self.path, self.files = path, files
+        self.rate = Fraction(10)
+        self.expected_frames: int | None = len(files)
+        self.damage: str | None = None
+
+    def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
+        for index, file in enumerate(self.files):
+            name = file.name if file == self.path else file.relative_to(self.path).as_posix()
+            yield Frame(read_rgb(file), index, float(index / self.rate), name)
+
+    def close(self) -> None:
+        """No file stays open between frames."""
+
+
+def image_files(folder: Path) -> list[Path]:
+    """A folder's images at any depth, but never a data set's labels or `infer`'s own results."""
+    if (folder / "images").is_dir():
+        return find_files(folder / "images", IMAGE_SUFFIXES)
+    results = {file.parent / name for file in folder.rglob(FRAMES) for name in RESULT_IMAGES}
+    return [
+        file
+        for file in find_files(folder, IMAGE_SUFFIXES)
+        if file not in results and file.parent not in results
+    ]
+
+
+def open_source(name: StrPath) -> Source:
+    path = Path(name)
+    if not path.exists():
+        raise AdventrtError(f"{path} does not exist; give a video, an image or a folder of images")
+    if path.is_dir():
+        files = image_files(path)
+        if not files:
+            kinds = " ".join(sorted(IMAGE_SUFFIXES))
+            raise AdventrtError(f"{path} holds no images ({kinds}); name videos one by one")
+        return ImageSequence(path, files)
+    if path.is_file() and path.stat().st_size == 0:
+        raise AdventrtError(f"{path} is empty (0 bytes); copy it again")
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return ImageSequence(path, [path])
+    from .video_reader import VideoReader
+
+    return VideoReader(path)

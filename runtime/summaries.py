@@ -1,0 +1,89 @@
+"""Each command's report as text for a person."""
+
+from collections.abc import Callable
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+Report = dict[str, Any]
+
+
+def _percent(value: float | None) -> str:
+    return "  n/a" if value is None else f"{100 * value:5.1f}"
+
+
+def _eval(report: Report) -> str:
+    width = max(map(len, [*report["iou"], "Error AUROC"]))
+    rows = [
+        *report["iou"].items(),
+        ("mIoU", report["miou"]),
+        ("Error AUROC", report["error_auroc"]),
+    ]
+    lines = [f"{name:<{width}}  {_percent(value)}" for name, value in rows]
+    return "\n".join([f"IoU in percent, on {report['frames']} frames", *lines])
+
+
+def _train(report: Report) -> str:
+    lines = [_eval(report["val"])] if "val" in report else []
+    run = quote(report["run"])
+    return "\n".join([*lines, f"Trained {report['steps']} steps. Next: adventrt export {run}"])
+
+
+def _export(report: Report) -> str:
+    receipt = report["receipt"]
+    layers = ", ".join(f"{count} {kind}" for kind, count in receipt["layers"].items())
+    lines = [f"Convolutions: {layers}"]
+    lines += [
+        f"{name}: {check['label_agreement']:.3%} of labels agree, worst class "
+        f"{check['worst_class_iou']:.1%} IoU, mean entropy error {check['entropy_error_mean']:.1e}"
+        for name, check in receipt["checks"].items()
+    ]
+    lines += [f"Not checked: {what}" for what in receipt["unchecked"].values()]
+    if report["engine"]:
+        lines.append(f"Engine: {report['engine']}")
+    bundle = quote(report["bundle"])
+    return "\n".join([*lines, f"Wrote {bundle}. Next: adventrt infer VIDEO --model {bundle}"])
+
+
+def _infer(report: Report) -> str:
+    lines = []
+    for source in report["sources"]:
+        note = "" if source["complete"] else " (interrupted)"
+        lines.append(
+            f"{source['source']}: {source['frames']} frames, {source['fps']:.1f} FPS{note}"
+        )
+        lines += [f"  {Path(source['out']) / name}" for name in source["files"]]
+    return "\n".join(lines)
+
+
+def _bench(report: Report) -> str:
+    head = f"{report['source']}, {report['size']}: {report['fps']:.1f} FPS with stages overlapped"
+    rows = [
+        f"{stage:<18}{ms['p50_ms']:9.2f}{ms['p99_ms']:9.2f}"
+        for stage, ms in report["stages"].items()
+    ]
+    return "\n".join([head, f"{'One at a time':<18}{'p50 ms':>9}{'p99 ms':>9}", *rows])
+
+
+def _doctor(report: Report) -> str:
+    lines = []
+    for check in report["checks"]:
+        lines.append(f"{'ok' if check['ok'] else 'NO'}  {check['name']}: {check['detail']}")
+        if not check["ok"]:
+            lines.append(f"    Fix: {check['fix']}")
+    return "\n".join(lines)
+
+
+def _demo(report: Report) -> str:
+    return f"{_eval(report['train']['val'])}\n{_infer(report['infer'])}"
+
+
+SUMMARIES: dict[str, Callable[[Report], str]] = {
+    "train": _train,
+    "eval": _eval,
+    "export": _export,
+    "infer": _infer,
+    "bench": _bench,
+    "doctor": _doctor,
+    "demo": _demo,
+}

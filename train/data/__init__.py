@@ -1,0 +1,1 @@
+"""Labelled folders, unlabelled footage, augmentation, and generated street scenes."""

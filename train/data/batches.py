@@ -1,0 +1,96 @@
+"""Training batches. A batch depends on the seed and its step alone, so a resume is exact."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator, default_rng
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from ...cpp_ops import resize
+from ...cpp_ops.plans import Filter
+from ...runtime.frames import Rgb, Size
+from ...runtime.images import read_rgb
+from ..config import TrainConfig
+from .augment import STRENGTH, random_look, random_view
+from .labelled import IGNORE, LabelledFolder, Mask
+
+_SOURCE, _TARGET, _ORDER = range(3)  # separate streams of chance
+
+
+class Batch(NamedTuple):
+    """Images are NxHxWx3 uint8 and masks NxHxW. Without a target, the last three are empty."""
+
+    source: Tensor
+    labels: Tensor
+    target: Tensor
+    target_clean: Tensor
+    """The same views without the change of look."""
+    target_padding: Tensor
+    """True where a view reaches past its frame."""
+
+
+@lru_cache(maxsize=4)
+def _shuffled(seed: int, stream: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return default_rng((seed, _ORDER, stream, epoch)).permutation(count)
+
+
+class Batches(Dataset[Batch]):
+    def __init__(
+        self,
+        config: TrainConfig,
+        source: LabelledFolder,
+        pixel_counts: NDArray[np.int64],
+        target: list[Path],
+        resize_filter: Filter,
+    ) -> None:
+        self.config, self.source, self.target = config, source, target
+        self.pixel_counts, self.resize_filter = pixel_counts, resize_filter
+        self.strength = STRENGTH[config.augment]
+        totals = pixel_counts.sum(0)
+        rarity = np.where(totals > 0, np.maximum(totals, 1) ** -0.5, 0)
+        self.rare_class_odds = rarity / rarity.sum()
+
+    def __getitem__(self, step: int) -> Batch:
+        numbers = range(step * self.config.batch, (step + 1) * self.config.batch)
+        source = zip(*map(self._source_sample, numbers), strict=True)
+        target = zip(*map(self._target_sample, numbers), strict=True) if self.target else [[]] * 3
+        return Batch(*(torch.from_numpy(np.array(part)) for part in (*source, *target)))
+
+    def _draw(self, stream: int, number: int, count: int) -> tuple[int, Generator]:
+        order = _shuffled(self.config.seed, stream, number // count, count)
+        return int(order[number % count]), default_rng((self.config.seed, stream, number))
+
+    def _view(
+        self, rgb: Rgb, mask: Mask, size: Size, rng: Generator, focus_class: int | None = None
+    ) -> tuple[Rgb, Mask]:
+        rgb = resize(rgb, size.shape, self.resize_filter, threads=1)
+        mask = np.asarray(cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+        focus = None
+        if focus_class is not None and (pixels := np.flatnonzero(mask == focus_class)).size:
+            y, x = divmod(int(rng.choice(pixels)), size.width)
+            focus = x, y
+        crop = Size(*map(min, self.config.crop or size, size))
+        return random_view(rgb, mask, crop, self.strength, rng, focus)
+
+    def _source_sample(self, number: int) -> tuple[Rgb, Mask]:
+        index, rng = self._draw(_SOURCE, number, len(self.source))
+        rare = None
+        if rng.random() < self.config.rare_class_crops:
+            rare = int(rng.choice(len(self.rare_class_odds), p=self.rare_class_odds))
+            odds = np.sqrt(self.pixel_counts[:, rare])
+            index = int(rng.choice(len(odds), p=odds / odds.sum()))
+        size = self.config.source_size or self.config.size
+        rgb, mask = self._view(*self.source.read(index), size, rng, rare)
+        return random_look(rgb, mask, self.strength, rng), mask
+
+    def _target_sample(self, number: int) -> tuple[Rgb, Rgb, NDArray[np.bool_]]:
+        index, rng = self._draw(_TARGET, number, len(self.target))
+        blank = np.zeros((1, 1), np.uint8)
+        clean, mask = self._view(read_rgb(self.target[index]), blank, self.config.size, rng)
+        return random_look(clean, None, self.strength, rng), clean, mask == IGNORE

@@ -1,0 +1,41 @@
+"""The unlabelled target: any mix of images, folders and videos, as a list of image files."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from PIL import Image
+
+from ...cpp_ops import resize
+from ...cpp_ops.plans import Filter
+from ...runtime.console import progress
+from ...runtime.frames import Size
+from ...runtime.images import read_rgb
+from ...runtime.sources import ImageSequence, open_source
+
+
+def gather_footage(
+    names: Sequence[str], cache: Path, *, size: Size, resize_filter: Filter, fps: float
+) -> list[Path]:
+    """Training draws frames at random, so videos are unpacked into `cache` at up to `fps`."""
+    files: list[Path] = []
+    for name in names:
+        with closing(open_source(name)) as source:
+            if isinstance(source, ImageSequence):
+                with ThreadPoolExecutor() as pool:  # find a bad file now, not hours in
+                    list(pool.map(lambda file: read_rgb(file).shape, source.files))
+                files += source.files
+                continue
+            cache.mkdir(parents=True, exist_ok=True)
+            last_slot = -1
+            with progress(f"Reading {source.path.name}", source.expected_frames) as advance:
+                for frame in source.frames():
+                    advance()
+                    slot = int(frame.time * fps + 1e-3)
+                    if slot > last_slot:
+                        last_slot = slot
+                        files.append(cache / f"{len(files):07d}.jpg")
+                        small = resize(frame.image, size.shape, resize_filter)
+                        Image.fromarray(small).save(files[-1], quality=97, subsampling=0)
+    return files

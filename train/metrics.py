@@ -1,0 +1,54 @@
+"""Segmentation scores, added up over a set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.frames import to_levels
+from .data.labelled import IGNORE, Mask
+
+
+def auroc(positives: NDArray[np.int64], negatives: NDArray[np.int64]) -> float | None:
+    """From histograms by score: the chance that a positive outranks a negative; ties count half."""
+    if not positives.any() or not negatives.any():
+        return None
+    below = np.cumsum(negatives) - negatives / 2
+    return float(positives / positives.sum() @ below / negatives.sum())
+
+
+class Scores:
+    """One confusion matrix for the set, and the entropy of its right and wrong pixels."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
+        self.confusion = np.zeros((256, 256), np.int64)  # truth by prediction
+        self.by_entropy = np.zeros((2, 65536), np.int64)  # right, wrong
+        self.frames = 0
+
+    def add(self, truth: Mask, labels: Mask, entropy: NDArray[np.float32]) -> None:
+        known = truth != IGNORE
+        truth, labels, levels = truth[known], labels[known], to_levels(entropy[known])
+        pairs = truth.astype(np.int32) * 256 + labels
+        self.confusion += np.bincount(pairs, minlength=65536).reshape(256, 256)
+        ranks = (truth != labels) * 65536 + levels
+        self.by_entropy += np.bincount(ranks, minlength=2 * 65536).reshape(2, -1)
+        self.frames += 1
+
+    def report(self) -> dict[str, Any]:
+        """A class with no pixel in truth or prediction has no IoU and is left out of the mean."""
+        hits = np.diag(self.confusion)
+        union = self.confusion.sum(0) + self.confusion.sum(1) - hits
+        iou = {
+            name: float(hits[index] / union[index]) if union[index] else None
+            for index, name in enumerate(self.classes)
+        }
+        scored = [value for value in iou.values() if value is not None]
+        return {
+            "frames": self.frames,
+            "miou": float(np.mean(scored)) if scored else None,
+            "iou": iou,
+            "pixel_accuracy": float(hits.sum() / self.confusion.sum()) if scored else None,
+            "error_auroc": auroc(self.by_entropy[1], self.by_entropy[0]),
+        }
