@@ -130,7 +130,8 @@ def train_command(more_targets: tuple[str, ...] = (), **options: Any) -> Report:
 def eval_command(models: tuple[str, ...] = (), **options: Any) -> Report:
     """Score a model on labelled frames.
 
-    A MODEL is a run, a published .pth, a bundle or `starter` (the default). Several are an ensemble.
+    A MODEL is a run, a published .pth, a bundle or `starter` (the default). Several are an
+    ensemble.
     """
     from adventrt.train import evaluate
 

@@ -14,7 +14,7 @@ class BuildWithoutThisFile(build_py):
         return [module for module in modules if module[:2] != ("adventrt", "setup")]
 
 
-subpackages = find_namespace_packages(include=LAYERS, exclude=["*__pycache__", "*.host_driver"])
+subpackages = find_namespace_packages(include=LAYERS, exclude=["*__pycache__", "*.testing"])
 setup(
     package_dir={"adventrt": "."},
     packages=["adventrt", *(f"adventrt.{name}" for name in subpackages)],

@@ -35,7 +35,11 @@ class ResizeArgs(Structure):
 
 
 class ColourArgs(Structure):
-    _fields_ = _fields("yuv rgb", "height width", "black luma_gain red_v green_u green_v blue_u")
+    _fields_ = _fields(
+        "y u v rgb",
+        "height width luma_stride chroma_stride",
+        "black luma_gain red_v green_u green_v blue_u",
+    )
 
 
 class OverlayArgs(Structure):

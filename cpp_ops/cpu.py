@@ -9,8 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arguments import TOTALS_SHAPE, EntropyArgs, OverlayArgs, ResizeArgs, StatisticsArgs
-from .plans import Filter, Shape, entropy_plan, overlay_plan, resize_plan
+from .arguments import (
+    TOTALS_SHAPE,
+    ColourArgs,
+    EntropyArgs,
+    OverlayArgs,
+    ResizeArgs,
+    StatisticsArgs,
+)
+from .plans import Filter, Shape, colour_plan, entropy_plan, overlay_plan, resize_plan
 
 _spec = find_spec("._cpu_kernels", __package__)
 if _spec is None:
@@ -49,9 +56,9 @@ def _run(
 
 
 def check_rgb(rgb: Any) -> None:
-    shape, dtype = getattr(rgb, "shape", ()), getattr(rgb, "dtype", type(rgb).__name__)
-    if len(shape) != 3 or shape[2] != 3 or dtype != np.uint8:
-        raise ValueError(f"a frame must be HxWx3 uint8 RGB; got {dtype} of shape {tuple(shape)}")
+    shape, dtype = tuple(getattr(rgb, "shape", ())), getattr(rgb, "dtype", type(rgb).__name__)
+    if shape[2:] != (3,) or dtype != np.uint8:
+        raise ValueError(f"a frame must be HxWx3 uint8 RGB; got {dtype} of shape {shape}")
 
 
 def _maps(labels: NDArray[np.uint8], entropy: NDArray[np.float32]) -> dict[str, Any]:
@@ -83,6 +90,26 @@ def entropy_map(
         "entropy", EntropyArgs, fields, items=len(plan["runs"]), pixels=labels.size, threads=threads
     )
     return labels, entropy
+
+
+def yuv_to_rgb(
+    planes: tuple[NDArray[np.uint8], ...],
+    matrix: tuple[float, float, bool],
+    *,
+    threads: int | None = None,
+) -> NDArray[np.uint8]:
+    """4:2:0 planes, whose rows may be padded. `matrix` is what `colour_plan` takes."""
+    y, u, v = planes
+    half = (len(y) // 2, y.shape[1] // 2)
+    if not (
+        u.shape == v.shape == half and u.strides == v.strides and y.strides[1] == u.strides[1] == 1
+    ):
+        raise ValueError("the planes must be bytes, with chroma at half the luma's size")
+    rgb = np.empty((*y.shape, 3), np.uint8)
+    fields = colour_plan(y.shape, *matrix) | {"y": y, "u": u, "v": v, "rgb": rgb}
+    fields |= {"luma_stride": y.strides[0], "chroma_stride": u.strides[0]}
+    _run("yuv_to_rgb", ColourArgs, fields, items=len(u), pixels=y.size, threads=threads)
+    return rgb
 
 
 def resize(

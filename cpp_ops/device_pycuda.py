@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,12 @@ def _our_errors() -> Iterator[None]:
         raise DeviceError(f"PyCUDA: {str(error).splitlines()[0]}") from error
 
 
+@cache
+def _primary_context(ordinal: int) -> Any:
+    """Kept for good: dropping it makes PyCUDA detach a context that other libraries share."""
+    return cu.Device(ordinal).retain_primary_context()
+
+
 class PyCudaDevice(Device):
     library = "pycuda"
 
@@ -31,7 +38,7 @@ class PyCudaDevice(Device):
             cu.init()
             gpu = cu.Device(ordinal)
             self.ordinal, self.name, self.capability = ordinal, gpu.name(), gpu.compute_capability()
-            self._context = gpu.retain_primary_context()
+            self._context = _primary_context(ordinal)
         self._streams: dict[int, Any] = {}
         with self.current():
             try:
@@ -113,7 +120,6 @@ class PyCudaDevice(Device):
     def close(self) -> None:
         with self.current():
             del self._kernels, self._module
-        del self._context
 
 
 open_gpu = PyCudaDevice

@@ -1,4 +1,4 @@
-"""The kernels on device memory. Each method prepares a launch and returns the function to queue it."""
+"""The kernels on device memory. A method prepares a launch and returns what queues it."""
 
 import ctypes
 import math
@@ -83,8 +83,11 @@ class GpuKernels:
     def yuv_to_rgb(
         self, yuv: int, rgb: int, shape: Shape, matrix: tuple[float, float, bool]
     ) -> Work:
-        """`matrix` is red's and blue's share of luma, and whether the range is full."""
-        block = self._block(ColourArgs, colour_plan(shape, *matrix), yuv=yuv, rgb=rgb)
+        """The planes are packed. `matrix` is what `colour_plan` takes."""
+        area = math.prod(shape)
+        planes = {"y": yuv, "u": yuv + area, "v": yuv + area * 5 // 4}
+        strides = {"luma_stride": shape[1], "chroma_stride": shape[1] // 2}
+        block = self._block(ColourArgs, colour_plan(shape, *matrix) | planes | strides, rgb=rgb)
         return self._launcher("yuv_to_rgb", shape[1], shape[0], block)
 
     def overlay(

@@ -132,6 +132,8 @@ def overlay_plan(shape: Shape, panel: Shape, canvas_height: int) -> Plan:
 
 def colour_plan(shape: Shape, red_share: float, blue_share: float, full_range: bool) -> Plan:
     """YUV to RGB, for the matrix whose luma has these shares of red and blue."""
+    if shape[0] % 2 or shape[1] % 2:
+        raise ValueError(f"a 4:2:0 frame must be of an even size; got {shape}")
     chroma_gain = 1 if full_range else 255 / 224
     red_v, blue_u = 2 * (1 - red_share) * chroma_gain, 2 * (1 - blue_share) * chroma_gain
     green_share = 1 - red_share - blue_share

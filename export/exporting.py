@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from ..cpp_ops.device import DeviceError, open_device
 from ..runtime import bundle as bundles
-from ..runtime.bundle import ONNX, OUTPUT, TORCH_PROGRAM, Bundle, Interface, sha256
+from ..runtime.bundle import ONNX, OUTPUT, TORCH_PROGRAM, Bundle, sha256
 from ..runtime.classes import class_colours
 from ..runtime.console import log
 from ..runtime.engine_builder import RTX, import_tensorrt
@@ -22,14 +22,12 @@ from ..runtime.predictor import Predictor, parse_device
 from ..runtime.sources import StrPath
 from ..train.runs import newest_run
 from .graphs import layer_precisions, mean_of, tensor_shapes
-from .half import overflowing_nodes, to_half
-from .int8 import choose_layers, quantise
 from .members import Member
 from .parity import GATES, run_graph
-from .ranges import measure_ranges
+from .precision import in_precision
 from .receipt import Receipt
 from .rewrites import rewritten
-from .samples import Samples, gather_samples
+from .samples import gather_samples
 
 
 def export(
@@ -77,7 +75,7 @@ def export(
     else:
         target = "tensorrt" if trt else "cpu" if precision == "int8" else "any"
         model = rewritten(_joined(members), for_tensorrt=trt)
-        model = _in_precision(model, precision, target, samples, interface)
+        model = in_precision(model, precision, target, samples, interface)
         receipt.check(ONNX, run_graph(model, target))
     files = {ONNX: kept.read(ONNX) if kept else model.SerializeToString()}
     if kept and TORCH_PROGRAM in kept.sha256:
@@ -148,26 +146,6 @@ def _joined(members: Sequence[Member]) -> ModelProto:
     if len(shapes := {tensor_shapes(graph)[OUTPUT] for graph in graphs}) > 1:
         raise AdventrtError(f"an ensemble's members must give logits of one shape, not {shapes}")
     return mean_of(graphs)
-
-
-def _in_precision(
-    model: ModelProto, precision: str, target: str, samples: Samples, interface: Interface
-) -> ModelProto:
-    if precision == "fp32":
-        return model
-    frames = samples.calibration
-    ranges = measure_ranges(model, frames if target == "cpu" else frames + samples.extremes)
-    if precision == "int8":
-        typical = {name: seen[: len(frames)] for name, seen in ranges.items()}
-        if layers := choose_layers(model, typical, frames, interface, target):
-            model = quantise(model, typical, layers, target)
-    if target != "cpu":
-        model = to_half(model, keep=overflowing_nodes(model, ranges))
-    if precision not in layer_precisions(model):
-        raise AdventrtError(
-            f"no layer of this model keeps its answer in {precision}; use a higher --precision"
-        )
-    return model
 
 
 def _check_program(bundle: Bundle, receipt: Receipt) -> None:

@@ -1,18 +1,16 @@
-"""INT8 as Q/DQ nodes, placed for TensorRT or for a CPU, without the layers that it harms."""
+"""INT8 as Q/DQ nodes, placed for TensorRT or for a CPU, and which layers it harms."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import ModelProto
 from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType, TensorsData
 
-from ..runtime.bundle import Interface
-from ..runtime.console import log, progress
+from ..runtime.console import progress
 from ..runtime.frames import Rgb
 from .graphs import clone, convolutions, producers, tensor_shapes, tidied
-from .parity import GATES, Logits, compare, run_graph
+from .parity import Logits, run_graph
 from .ranges import Ranges
 
 _FOR_TENSORRT = {
@@ -22,9 +20,9 @@ _FOR_TENSORRT = {
     "QuantizeBias": False,
     "OpTypesToExcludeOutputQuantization": ["Conv"],
 }
-_MARGIN = 0.7  # of the gate's allowances, so that the frames held back pass too
 _PROBE_FRAMES = 2
-_PROBE_BUDGET_MACS = 4e12  # a large network is probed a group of layers at a time
+_PROBE_BUDGET_MACS = 2e12  # a large network is probed a group of layers at a time
+_MACS_A_BYTE = 800  # quantising and loading the file takes as long as this
 
 
 def quantise(model: ModelProto, ranges: Ranges, layers: Collection[str], target: str) -> ModelProto:
@@ -67,13 +65,8 @@ def quantise(model: ModelProto, ranges: Ranges, layers: Collection[str], target:
     return tidied(quantiser.quantize_model())
 
 
-def _probabilities(logits: Logits) -> Logits:
-    powers = np.exp(logits - logits.max(0))
-    return np.asarray(powers / powers.sum(0), np.float32)
-
-
-def _safest_first(
-    model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], expected: list[Logits], target: str
+def safest_first(
+    model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], target: str
 ) -> list[list[str]]:
     """Groups of layers, by the harm that quantising one alone does for the work that it saves."""
     shapes = tensor_shapes(model)
@@ -81,38 +74,21 @@ def _safest_first(
         node.name: math.prod(shapes[node.output[0]]) * math.prod(shapes[node.input[1]][1:])
         for node in convolutions(model)
     }
-    affordable = max(int(_PROBE_BUDGET_MACS / _PROBE_FRAMES / sum(macs.values())), 8)
+    probe_macs = _PROBE_FRAMES * sum(macs.values()) + _MACS_A_BYTE * model.ByteSize()
+    affordable = max(int(_PROBE_BUDGET_MACS / probe_macs), 8)
     groups = [group.tolist() for group in np.array_split(list(macs), min(affordable, len(macs)))]
-    picks = np.linspace(0, len(frames) - 1, _PROBE_FRAMES).astype(int)
+    probes = [frames[i] for i in np.linspace(0, len(frames) - 1, _PROBE_FRAMES).astype(int)]
+
+    def answers(graph: ModelProto) -> Logits:
+        logits = np.array(list(map(run_graph(graph, target), probes)))
+        powers = np.exp(logits - logits.max(1, keepdims=True))
+        return np.asarray(powers / powers.sum(1, keepdims=True), np.float32)
+
+    expected = answers(model)
     cost = []
     with progress("Probing layers", len(groups)) as advance:
         for group in groups:
-            network = run_graph(quantise(model, ranges, group, target), target)
-            harm = sum(
-                np.square(_probabilities(network(frames[i])) - _probabilities(expected[i])).mean()
-                for i in picks
-            )
+            harm = np.square(answers(quantise(model, ranges, group, target)) - expected).mean()
             cost.append(harm / sum(macs[name] for name in group))
             advance()
     return [groups[index] for index in np.argsort(cost)]
-
-
-def choose_layers(
-    model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], interface: Interface, target: str
-) -> list[str]:
-    """As many convolutions as pass the gate on the calibration frames; perhaps none."""
-    expected = list(map(run_graph(model, "any"), frames))
-
-    def fails(layers: list[str]) -> bool:
-        network = run_graph(quantise(model, ranges, layers, target), target)
-        check = compare(expected, map(network, frames), interface)
-        return bool(GATES["int8"].misses(check, _MARGIN))
-
-    everything = [node.name for node in convolutions(model)]
-    if not fails(everything):
-        return everything
-    log.info("INT8 everywhere changes the answer too much; finding the layers to leave out")
-    groups = _safest_first(model, ranges, frames, expected, target)
-    tries = [[name for group in groups[:n] for name in group] for n in range(1, len(groups))]
-    passing = bisect_left(tries, True, key=fails)
-    return tries[passing - 1] if passing else []

@@ -49,7 +49,7 @@ class Member:
         return onnx.load_from_string(self.bundle.read(ONNX))
 
     def reference(self) -> Network:
-        """The answer that the export must keep: PyTorch's own, before any folding, or the bundle's."""
+        """The answer to keep: PyTorch's own, before any folding, or the bundle's."""
         if self.checkpoint:
             return self.checkpoint.logits
         assert self.bundle

@@ -18,7 +18,8 @@ from .half import with_explicit_rounding
 
 Logits = NDArray[np.float32]
 Network = Callable[[Rgb], Logits]
-_SMALLEST_GATED_SHARE = 0.0005  # below it, a class is a few stray cells and its IoU is noise
+_CELL_PIXELS = 64  # that one stride-8 logit decides
+_FEWEST_CELLS = 8  # with fewer, a class's IoU says nothing
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,21 @@ class Gate:
     mean_entropy_error: float
 
     def misses(self, check: dict[str, Any], margin: float = 1) -> list[str]:
-        """What `check` fails on, with every allowance multiplied by `margin`."""
-        figures = (
+        """What `check` fails on, with every allowance multiplied by `margin`.
+
+        A class seen in few cells gets the standard error of its IoU on top.
+        """
+        figures = [
             ("the share of changed labels", 1 - check["label_agreement"], self.changed_labels),
-            (
-                f"{check['worst_class']}'s lost IoU",
-                1 - check["worst_class_iou"],
-                self.class_iou_loss,
-            ),
             ("the mean entropy error", check["entropy_error_mean"], self.mean_entropy_error),
-        )
+        ] + [
+            (
+                f"{name}'s lost IoU",
+                1 - iou,
+                self.class_iou_loss + 0.5 / check["class_cells"][name] ** 0.5,
+            )
+            for name, iou in check["class_iou"].items()
+        ]
         return [
             f"{name} is {value:.3g}, above {limit * margin:.3g}"
             for name, value, limit in figures
@@ -77,19 +83,19 @@ def compare(
         error = np.abs(entropy - other_entropy)
         errors.append((error.mean(), error.max()))
     report = scores.report()
-    shares = np.maximum(scores.confusion.sum(0), scores.confusion.sum(1)) / scores.confusion.sum()
-    by_class = {
-        name: report["iou"][name]
-        for name, share in zip(interface.classes, shares, strict=False)
-        if share >= _SMALLEST_GATED_SHARE
+    pixels = np.maximum(scores.confusion.sum(0), scores.confusion.sum(1))
+    cells = {
+        name: int(count // _CELL_PIXELS)
+        for name, count in zip(interface.classes, pixels, strict=False)
+        if count >= _FEWEST_CELLS * _CELL_PIXELS
     }
-    worst = min(by_class, key=by_class.__getitem__)
+    by_class = {name: report["iou"][name] for name in cells}
     return {
         "frames": report["frames"],
         "label_agreement": report["pixel_accuracy"],
         "class_iou": by_class,
-        "worst_class": worst,
-        "worst_class_iou": by_class[worst],
+        "class_cells": cells,
+        "worst_class_iou": min(by_class.values(), default=1.0),
         "entropy_error_mean": float(np.mean(errors, axis=0)[0]),
         "entropy_error_max": float(np.max(errors, axis=0)[1]),
     }

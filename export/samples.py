@@ -28,7 +28,7 @@ class Samples:
 
 
 def _spread_over(name: StrPath, interface: Interface) -> list[Rgb]:
-    """Up to SAMPLE_FRAMES frames that show something, evenly spaced, in one pass and flat memory."""
+    """Frames that show something, evenly spaced, found in one pass with flat memory."""
     kept: list[Rgb] = []
     stride, wait = 1, 0
     with closing(open_source(name)) as source:

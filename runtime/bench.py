@@ -51,10 +51,10 @@ def bench(
                 yield from (Frame(generated[i % len(generated)], i) for i in range(count))
                 return
             with closing(open_source(source)) as opened:
-                yield from islice(opened.frames(keep_yuv=predictor.takes_yuv), count)
+                yield from islice(opened.frames(keep_yuv=True), count)
 
         lanes = predictor.frames_in_flight
-        shape = list(overlapped(frames(lanes), predictor.process, lanes))[0].shape  # warms up
+        *_, warmed_up = overlapped(frames(lanes), predictor.process, lanes)
         times: dict[str, list[float]] = defaultdict(list)
         with progress("Measuring", 2 * max_frames) as advance:
             asked = perf_counter()
@@ -75,7 +75,7 @@ def bench(
         "device": predictor.device,
         "backend": predictor.backend,
         "source": str(source or "generated frames"),
-        "size": str(Size(*shape[::-1])),
+        "size": str(Size(*warmed_up.shape[::-1])),
         "frames": len(times["frame"]),
         "fps": len(times["frame"]) / seconds,
         "stages": {

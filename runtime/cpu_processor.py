@@ -10,7 +10,7 @@ from ..cpp_ops import cpu
 from .backends import CpuNetwork
 from .bundle import Bundle
 from .errors import AdventrtError
-from .frames import Frame, Result, Rgb
+from .frames import Frame, Result, Rgb, Yuv420
 from .overlay import OverlayLayout
 
 _STAGES = ("resize", "network", "entropy", "overlay")
@@ -18,8 +18,6 @@ _STAGES = ("resize", "network", "entropy", "overlay")
 
 class CpuProcessor:
     """Safe to call from several threads."""
-
-    takes_yuv = False
 
     def __init__(self, bundle: Bundle, network: CpuNetwork, threads: int) -> None:
         self._interface, self._network, self._threads = bundle.interface, network, threads
@@ -37,6 +35,8 @@ class CpuProcessor:
 
     def process(self, frame: Frame, layout: OverlayLayout | None, *, maps: bool) -> Result:
         rgb, threads, clock = frame.image, self._threads, [perf_counter()]
+        if isinstance(rgb, Yuv420):
+            rgb = rgb.rgb(threads)
         network_input = self._network_input(rgb)
         clock.append(perf_counter())
         logits = self._network(network_input)[0]

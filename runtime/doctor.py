@@ -58,7 +58,7 @@ def _tensorrt() -> str:
 
 
 def _self_test(backend: str) -> str:
-    """The GPU's kernels against the CPU's on the same logits, then its network against the CPU's."""
+    """The GPU against the CPU: the kernels on the same logits, then the whole frame."""
     frame = pattern_frame(_FRAME_SIZE, 0)
     with Predictor(device="cuda", backend=backend) as gpu, Predictor(device="cpu") as cpu:
         result, expected = gpu.predict(frame), cpu.predict(frame)

@@ -56,9 +56,9 @@ def shared_logger(trt: Any) -> Any:
 def failure(trt: Any, what: str, *more: str) -> AdventrtError:
     """An error with the causes that were logged; the parser's own text can mislead."""
     errors = shared_logger(trt).errors
-    causes = "; ".join(dict.fromkeys([*errors[-3:], *more]))
+    causes = " ".join("; ".join(dict.fromkeys([*errors, *more])).split())
     errors.clear()
-    return AdventrtError(f"{trt.__name__} {trt.__version__} cannot {what}: {causes[:600]}")
+    return AdventrtError(f"{trt.__name__} {trt.__version__} cannot {what}: {causes[:1000]}")
 
 
 def _monitor(trt: Any, display: Progress, interrupted: Callable[[], bool]) -> Any:
@@ -86,6 +86,15 @@ def _monitor(trt: Any, display: Progress, interrupted: Callable[[], bool]) -> An
     return Monitor()
 
 
+def attach_timings(config: Any, path: Path) -> Any:
+    """Give the builder the saved timing cache, or an empty one if that is missing or damaged."""
+    for saved in (path.read_bytes() if path.is_file() else b"", b""):
+        timings = config.create_timing_cache(saved)
+        if timings is not None and config.set_timing_cache(timings, False):
+            return timings
+    return None
+
+
 def build_plan(trt: Any, onnx: bytes, timing_cache: Path, *, for_this_gpu: bool) -> bytes:
     """Build in the precision of the graph's own types. TensorRT-RTX can do so with no GPU."""
     logger = shared_logger(trt)
@@ -102,10 +111,7 @@ def build_plan(trt: Any, onnx: bytes, timing_cache: Path, *, for_this_gpu: bool)
     if trt.__name__ == RTX and for_this_gpu:
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.CURRENT, 0)
-    for saved in (timing_cache.read_bytes() if timing_cache.is_file() else b"", b""):
-        timings = config.create_timing_cache(saved)  # a damaged one gives way to an empty one
-        if timings is not None and config.set_timing_cache(timings, False):
-            break
+    timings = None if trt.__name__ == RTX else attach_timings(config, timing_cache)  # RTX has none
 
     with progress_display() as display, deferred_interrupts() as interrupted:
         config.progress_monitor = monitor = _monitor(trt, display, interrupted)

@@ -66,7 +66,7 @@ def unused_path(folder: Path, name: str) -> Path:
 
 
 def check_output(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:
-    """Refuse to replace `names` in a folder, unless asked to and the first shows that it is ours."""
+    """Refuse to replace `names`, unless asked to and the first of them shows they are ours."""
     if folder.exists() and not folder.is_dir():
         raise AdventrtError(f"{folder} is a file; --out takes a folder")
     taken = [name for name in names if (folder / name).exists()]

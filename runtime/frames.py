@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cpp_ops.cpu import yuv_to_rgb
 from .errors import AdventrtError
 
 Rgb = NDArray[np.uint8]
@@ -54,10 +55,11 @@ class Yuv420:
     """An 8-bit frame as decoded, which takes half the bytes of RGB to send to a GPU."""
 
     planes: tuple[NDArray[np.uint8], ...]
-    red_share: float
-    """Of luma; with `blue_share` it names the colour matrix."""
-    blue_share: float
-    full_range: bool
+    matrix: tuple[float, float, bool]
+    """Red's and blue's share of luma, and whether the range is full."""
+
+    def rgb(self, threads: int | None = None) -> Rgb:
+        return yuv_to_rgb(self.planes, self.matrix, threads=threads)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -27,7 +27,6 @@ OpenNetwork = Callable[[Bundle, Device, int, ExitStack], GpuNetwork]
 class GpuProcessor:
     """Safe to call from several threads. It does not own the device."""
 
-    takes_yuv = True
     frames_in_flight = 3
 
     def __init__(self, bundle: Bundle, device: Device, open_network: OpenNetwork) -> None:
@@ -44,8 +43,7 @@ class GpuProcessor:
 
     @contextmanager
     def _lane(self, image: Any, layout: OverlayLayout | None) -> Iterator[Lane]:
-        is_yuv = isinstance(image, Yuv420)
-        matrix = (image.red_share, image.blue_share, image.full_range) if is_yuv else None
+        matrix = image.matrix if isinstance(image, Yuv420) else None
         kind = LaneKind((image.shape[0], image.shape[1]), matrix, layout)
         lane = self._idle.get()
         try:

@@ -64,7 +64,7 @@ def _folders(sources: Sequence[StrPath], out: StrPath | None, overwrite: bool) -
     return folders
 
 
-def _infer_one(
+def write_results(
     predictor: Predictor,
     name: StrPath,
     path: Path,
@@ -72,9 +72,10 @@ def _infer_one(
     max_frames: int | None,
     interrupted: Callable[[], bool],
 ) -> dict[str, Any]:
+    """One source into one folder, replacing the results in it. Returns its summary."""
     started, bundle = perf_counter(), predictor.bundle
     with closing(open_source(name)) as source:
-        frames = islice(source.frames(keep_yuv=predictor.takes_yuv), max_frames)
+        frames = islice(source.frames(keep_yuv=True), max_frames)
         first = next(frames)
         layout = OverlayLayout.of(bundle, first) if "video" in kinds else None
         output = OutputFolder(path, bundle, kinds, layout, source.rate)
@@ -152,7 +153,7 @@ def infer(
             for source, folder in zip(sources, folders, strict=True):
                 if not interrupted():
                     done.append(
-                        _infer_one(predictor, source, folder, kinds, max_frames, interrupted)
+                        write_results(predictor, source, folder, kinds, max_frames, interrupted)
                     )
     frames, seconds = (sum(summary[key] for summary in done) for key in ("frames", "seconds"))
     return {

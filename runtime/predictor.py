@@ -86,7 +86,7 @@ class Predictor:
             processor = CpuProcessor(self.bundle, network, threads)
         self._processor: CpuProcessor | GpuProcessor | None = processor
         self.device = processor.device
-        self.takes_yuv, self.frames_in_flight = processor.takes_yuv, processor.frames_in_flight
+        self.frames_in_flight = processor.frames_in_flight
 
     def _open_on_gpu(self, ordinal: int, backend: str) -> GpuProcessor:
         problems = []
@@ -136,7 +136,7 @@ class Predictor:
     ) -> Generator[Result, None, None]:
         """Results for a video, an image or a folder of images, in order, computed a few ahead."""
         with closing(open_source(source)) as opened:
-            frames = islice(opened.frames(keep_yuv=self.takes_yuv), max_frames)
+            frames = islice(opened.frames(keep_yuv=True), max_frames)
             yield from overlapped(frames, self.process, self.frames_in_flight)
 
     def close(self) -> None:

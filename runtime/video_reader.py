@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any, cast
 
 import av
 import cv2
@@ -15,9 +16,14 @@ from .frames import Frame, Rgb, Yuv420, check_frame_size
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these as a video
 _TURNS = {90: cv2.ROTATE_90_COUNTERCLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_CLOCKWISE}
+_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _BT601 = (0.299, 0.114)
-# Red's and blue's share of luma, by FFmpeg's matrix number. 2 is untagged, which it reads as BT.601.
+# Red's and blue's share of luma, by FFmpeg's matrix number. Untagged (2) is read as BT.601.
 _LUMA_SHARES = {1: (0.2126, 0.0722), 2: _BT601, 5: _BT601, 6: _BT601}
+
+
+def _fraction(ratio: Any) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
 
 
 class VideoReader:
@@ -36,8 +42,8 @@ class VideoReader:
         except AdventrtError:
             self.close()
             raise
-        self._stream.thread_type = "AUTO"
-        self.rate = self._stream.guessed_rate or self._stream.average_rate or Fraction(25)
+        self._stream.codec_context.thread_type = "AUTO"
+        self.rate = _fraction(self._stream.guessed_rate or self._stream.average_rate or 25)
         seconds = (self._container.duration or 0) / av.time_base
         self.expected_frames = self._stream.frames or round(seconds * self.rate) or None
         self._reformatter = VideoReformatter()
@@ -53,9 +59,9 @@ class VideoReader:
         streams = [s for s in self._container.streams.video if not s.disposition & cover_art]
         if not streams or self._container.format.name in _TEXT_FORMATS:
             raise self._not_a_video("it has no video stream")
-        if streams[0].codec_context is None:
+        if (codec := streams[0].codec_context) is None:
             raise self._not_a_video("there is no decoder for it")
-        check_frame_size(streams[0].width, streams[0].height, self.path)
+        check_frame_size(codec.width, codec.height, self.path)
         return streams[0]
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
@@ -78,7 +84,7 @@ class VideoReader:
 
     def _ends_early(self) -> bool:
         last = self._stream.index_entries[-1]
-        return bool(last.pos + last.size > self._container.size)
+        return bool(last.pos + last.size > self.path.stat().st_size)
 
     def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
         try:
@@ -88,8 +94,8 @@ class VideoReader:
             return []
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
-        """With `keep_yuv`, frames that a GPU can convert are left as they were decoded."""
-        aspect = self._stream.sample_aspect_ratio or Fraction(1)
+        """With `keep_yuv`, frames that our kernels can convert are left as they were decoded."""
+        aspect = _fraction(self._stream.sample_aspect_ratio or 1)
         interval = 1 / float(self.rate)
         time, origin, index = -interval, None, -1
         for index, decoded in enumerate(self._decoded()):
@@ -102,9 +108,9 @@ class VideoReader:
             else:
                 time = decoded.time - origin
             turn = round(decoded.rotation / 90) * 90 % 360
-            yuv = _as_yuv420(decoded) if keep_yuv and not turn else None
+            yuv = _as_yuv420(decoded)
             yield Frame(
-                yuv or self._as_rgb(decoded, turn),
+                yuv if yuv and keep_yuv and not turn else self._as_rgb(decoded, yuv, turn),
                 index,
                 time,
                 pixel_aspect=1 / aspect if turn % 180 else aspect,
@@ -114,11 +120,14 @@ class VideoReader:
         if self.damage:
             log.warning(f"{self.path}: {self.damage}; {index + 1} frames could be decoded")
 
-    def _as_rgb(self, decoded: av.VideoFrame, turn: int) -> Rgb:
-        converted = self._reformatter.reformat(
-            decoded, format="rgb24", interpolation=Interpolation.BILINEAR
-        )
-        rgb = converted.to_ndarray()
+    def _as_rgb(self, decoded: av.VideoFrame, yuv: Yuv420 | None, turn: int) -> Rgb:
+        """FFmpeg's quick conversion is a level too dark, so it is ours or its exact one."""
+        if yuv:
+            rgb: Any = yuv.rgb()
+        else:
+            rgb = self._reformatter.reformat(
+                decoded, format="rgb24", interpolation=_EXACT
+            ).to_ndarray()
         return np.asarray(cv2.rotate(rgb, _TURNS[turn]) if turn else rgb, np.uint8)
 
     def close(self) -> None:
@@ -131,7 +140,8 @@ def _as_yuv420(decoded: av.VideoFrame) -> Yuv420 | None:
     if not shares or name not in ("yuv420p", "yuvj420p") or decoded.width % 2 or decoded.height % 2:
         return None
     planes = tuple(
-        np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+        np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
         for plane in decoded.planes
     )
-    return Yuv420(planes, *shares, name == "yuvj420p" or decoded.color_range == ColorRange.JPEG)
+    full_range = name == "yuvj420p" or decoded.color_range == ColorRange.JPEG
+    return Yuv420(planes, (*shares, full_range))

@@ -100,7 +100,7 @@ def _converted(key: str, value: Any) -> Any:
         return Size.parse(value)
     if key == "target":
         return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
-    kind = type(defaults[key])
+    kind: Any = type(defaults[key])
     if (kind is str and isinstance(value, Path)) or (kind is float and type(value) is int):
         value = kind(value)
     if type(value) is not kind:

@@ -40,9 +40,9 @@ struct ResizeArgs {
 };
 
 struct ColourArgs {
-    const u8* yuv;  // the Y, U and V planes of 4:2:0, packed; even size
+    const u8 *y, *u, *v;  // the planes of 4:2:0, of an even size
     u8* rgb;
-    int height, width;
+    int height, width, luma_stride, chroma_stride;
     float black, luma_gain, red_v, green_u, green_v, blue_u;
 };
 

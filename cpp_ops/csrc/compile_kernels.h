@@ -26,4 +26,4 @@ namespace {
 END_TARGET
 #endif
 
-const InstructionSet SET = {entropy_run, resize_row, overlay_rows, statistics_slot};
+const InstructionSet SET = {entropy_run, colour_rows, resize_row, overlay_rows, statistics_slot};

@@ -50,6 +50,10 @@ void entropy(const EntropyArgs* a, int runs, int set, int threads) {
     in_parallel(runs, 1, threads, 0, [&](int run, float*) { kSets[set]->entropy_run(*a, run); });
 }
 
+void yuv_to_rgb(const ColourArgs* a, int pairs, int set, int threads) {
+    in_parallel(pairs, 16, threads, 2L * (a->width + 16), [&](int pair, float* lines) { kSets[set]->colour_rows(*a, pair, lines); });
+}
+
 void resize(const ResizeArgs* a, int rows, int set, int threads) {
     in_parallel(rows, 16, threads, 3L * a->in_width + 1, [&](int y, float* line) { kSets[set]->resize_row(*a, y, line); });
 }

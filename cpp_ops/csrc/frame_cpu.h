@@ -1,5 +1,25 @@
-// Resize, overlay and frame statistics on the CPU. Each call does one item of parallel work.
+// Colour, resize, overlay and frame statistics on the CPU. Each call does one item of parallel work.
 #pragma once
+
+// Two rows, which share their chroma. `scratch` holds six rows of bytes, padded to whole vectors.
+void colour_rows(const ColourArgs a, int pair, float* scratch) {
+    const long width = a.width, padded = width + kLanes;
+    u8* const __restrict lines = reinterpret_cast<u8*>(scratch);
+    u8 *y = lines + 3 * padded, *u = lines + 4 * padded, *v = lines + 5 * padded;
+    for (long x = 0; x < width / 2; ++x) u[2 * x] = u[2 * x + 1] = a.u[long(pair) * a.chroma_stride + x];
+    for (long x = 0; x < width / 2; ++x) v[2 * x] = v[2 * x + 1] = a.v[long(pair) * a.chroma_stride + x];
+    for (long row = 2 * pair; row < 2 * pair + 2; ++row) {
+        __builtin_memcpy(y, a.y + row * a.luma_stride, width);
+        for (long x = 0; x < width; x += kLanes) {
+            Floats rgb[3];
+            yuv_to_levels(a, to_floats(widen(y + x)), to_floats(widen(u + x)), to_floats(widen(v + x)), rgb);
+            for (int k = 0; k < 3; ++k) store(lines + k * padded + x, to_bytes(rgb[k]), kLanes);
+        }
+        u8* const __restrict pixels = a.rgb + 3 * row * width;
+        for (long x = 0; x < width; ++x)
+            for (int k = 0; k < 3; ++k) pixels[3 * x + k] = lines[k * padded + x];
+    }
+}
 
 // One output row.
 void resize_row(const ResizeArgs& a, int y, float* line) {

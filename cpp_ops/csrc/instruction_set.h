@@ -5,6 +5,7 @@
 
 struct InstructionSet {
     void (*entropy_run)(const EntropyArgs&, int);
+    void (*colour_rows)(ColourArgs, int, float*);
     void (*resize_row)(const ResizeArgs&, int, float*);
     void (*overlay_rows)(OverlayArgs, int);
     void (*statistics_slot)(const StatisticsArgs&, int);

@@ -79,15 +79,11 @@ extern "C" __global__ void resize_columns(const ResizeArgs a) {
 }
 
 extern "C" __global__ void yuv_to_rgb(const ColourArgs a) {
-    const int x = thread_x(), y = blockIdx.y, area = a.height * a.width;
+    const int x = thread_x(), y = blockIdx.y, chroma = y / 2 * a.chroma_stride + x / 2;
     if (x >= a.width) return;
-    const u8* chroma = a.yuv + area + y / 2 * (a.width / 2) + x / 2;
-    const float luma = (a.yuv[y * a.width + x] - a.black) * a.luma_gain;
-    const float u = chroma[0] - 128.f, v = chroma[area / 4] - 128.f;
-    u8* rgb = a.rgb + (y * a.width + x) * 3;
-    rgb[0] = u8(rounded_level(luma + a.red_v * v));
-    rgb[1] = u8(rounded_level(luma + a.green_u * u + a.green_v * v));
-    rgb[2] = u8(rounded_level(luma + a.blue_u * u));
+    float rgb[3];
+    yuv_to_levels<float>(a, a.y[y * a.luma_stride + x], a.u[chroma], a.v[chroma], rgb);
+    for (int k = 0; k < 3; ++k) a.rgb[(y * a.width + x) * 3 + k] = u8(rgb[k]);
 }
 
 extern "C" __global__ void overlay(const OverlayArgs a) {

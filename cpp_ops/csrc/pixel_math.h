@@ -73,6 +73,14 @@ PIXEL_FN V rounded_level(V value) {  // truncate the result to get 0..255
     return minimum(maximum(value, V{}), V{} + 255.f) + 0.5f;
 }
 
+template <class V>
+PIXEL_FN void yuv_to_levels(const ColourArgs& a, V y, V u, V v, V (&rgb)[3]) {
+    y = (y - a.black) * a.luma_gain, u -= 128.f, v -= 128.f;
+    rgb[0] = rounded_level(y + a.red_v * v);
+    rgb[1] = rounded_level(y + a.green_u * u + a.green_v * v);
+    rgb[2] = rounded_level(y + a.blue_u * u);
+}
+
 // Stores a 2x2 block of RGB as limited-range BT.709, in 16-bit fixed point.
 PIXEL_FN void store_yuv_block(const int (&rgb)[4][3], u8* canvas, int height, int width, int y, int x) {
     int red = 0, green = 0, blue = 0;

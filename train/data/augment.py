@@ -1,6 +1,7 @@
 """Random views and random looks. All chance comes from the generator that is passed in."""
 
 import math
+from typing import Any
 
 import cv2
 import numpy as np
@@ -68,7 +69,7 @@ def random_look(rgb: Rgb, mask: Mask | None, strength: float, rng: Generator) ->
 
     if not strength or rng.random() < 0.15:
         return rgb
-    x: NDArray[np.generic] = rgb.astype(np.float32)
+    x: NDArray[Any] = rgb.astype(np.float32)
     if mask is not None and chance(0.4):  # other skies, soils and road surfaces
         gains = np.exp(rng.normal(0, 0.15, (1, 256, 3)) + rng.normal(-0.08, 0.15, (1, 256, 1)))
         by_pixel = cv2.LUT(cv2.merge([mask] * 3), gains.astype(np.float32))

@@ -37,5 +37,5 @@ def gather_footage(
                         last_slot = slot
                         files.append(cache / f"{len(files):07d}.jpg")
                         small = resize(frame.image, size.shape, resize_filter)
-                        Image.fromarray(small).save(files[-1], quality=97, subsampling=0)
+                        Image.fromarray(small).save(files[-1], quality=99, subsampling=0)
     return files

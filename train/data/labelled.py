@@ -81,7 +81,7 @@ class LabelledFolder:
             if len(mixed):
                 raise AdventrtError(
                     f"{path} holds colours such as {tuple(mixed[0].tolist())}; save class ids "
-                    f"(0 to {len(self.classes) - 1}, or {IGNORE} to ignore) as a grey or palette PNG"
+                    f"(0 to {len(self.classes) - 1}, or {IGNORE} to ignore) in grey or a palette"
                 )
             ids = ids[..., 0]
         stray = ids[(ids >= len(self.classes)) & (ids != IGNORE)]

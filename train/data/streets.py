@@ -70,7 +70,7 @@ class _Painter:
         if label == BUILDING:
             self.upright((x, 0, z), 9, 10 * scale, 90 + colour * 0.4, label)
             for floor in np.arange(1.5, 10 * scale - 2, 3):
-                for offset in (-3, 0, 3):
+                for offset in (-3.0, 0.0, 3.0):
                     self.upright((x + offset, floor, z), 1.4, 1.6, dark * 2, label)
         elif label == VEGETATION:
             self.upright((x, 0, z), 0.4, 2.5, dark + np.array([50, 25, 0]), label)
@@ -95,7 +95,7 @@ def draw_street(size: Size, seed: int, *, fog: bool, travelled_m: float = 0) -> 
     painter = _Painter(size, rng.uniform(0.42, 0.55), sky)
     kerb, centre = rng.uniform(3.5, 5.5), rng.uniform(-1.5, 1.5)
     for half_width, shade, label in (
-        (300, (70, 115, 55), VEGETATION),
+        (300.0, (70, 115, 55), VEGETATION),
         (kerb + 2.5, (165, 155, 145), SIDEWALK),
         (kerb, (80, 80, 85), ROAD),
     ):

@@ -1,5 +1,7 @@
 """The real-time segmenter: a timm encoder under a thin top-down decoder."""
 
+from typing import Any
+
 import timm
 import torch
 import torch.nn.functional as F
@@ -60,7 +62,7 @@ class RealTimeSegmenter(Segmenter):
         self.encoder = timm.create_model(
             encoder, pretrained=pretrained, features_only=True, out_indices=(1, 2, 3, 4)
         )
-        settings = timm.data.resolve_model_data_config(self.encoder)
+        settings: Any = self.encoder.pretrained_cfg
         mean, std = (tuple(255 * value for value in settings[key]) for key in ("mean", "std"))
         self.set_normalisation(mean, std)
         blocks = getattr(self.encoder, "blocks", None)

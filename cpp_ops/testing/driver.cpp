@@ -20,7 +20,7 @@
 namespace {
 
 enum Status { kOk = 0, kInvalidValue = 1, kInvalidDevice = 101, kInvalidImage = 200, kNoContext = 201,
-              kNotFound = 500, kNotReady = 600, kDuringCapture = 900 };
+              kNotFound = 500, kNotReady = 600, kNotSupported = 801, kDuringCapture = 900 };
 using Work = std::function<void()>;
 using Graph = std::vector<Work>;
 using Clock = std::chrono::steady_clock;
@@ -119,17 +119,20 @@ int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long lo
     void* library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
     *function = dlsym(library, (std::string(name) + "_v2").c_str());
     if (!*function) *function = dlsym(library, name);
-    if (found) *found = !*function;
+    if (!*function) *function = (void*)+[] { return int(kNotSupported); };
+    if (found) *found = 0;
     return kOk;
 }
 
 int cuInit(unsigned) { return kOk; }
+int cuGetExportTable(void** table, const void*) { return *table = nullptr, kNotSupported; }  // NVRTC asks
 int cuDriverGetVersion(int* version) { return give(version, 13000); }
 int cuGetErrorString(int, const char** text) { return give(text, "refused by the host driver"); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGet(int* device, int ordinal) { return ordinal ? kInvalidDevice : give(device, 0); }
 int cuDeviceGetName(char* name, int size, int) { return std::strncpy(name, "Host driver", size), kOk; }
 int cuDeviceGetAttribute(int* value, int attribute, int) { return give(value, attribute == 75 ? 8 : attribute == 76 ? 7 : 0); }
+int cuDeviceComputeCapability(int* major, int* minor, int) { return *major = 8, *minor = 7, kOk; }
 
 int cuDevicePrimaryCtxRetain(char** context, int) { return give(context, &the_context); }
 int cuDevicePrimaryCtxRelease_v2(int) { return kOk; }
@@ -170,6 +173,7 @@ int cuMemAlloc_v2(char** address, size_t size) { return allocate(address, size);
 int cuMemHostAlloc(char** address, size_t size, unsigned) { return allocate(address, size); }
 int cuMemFree_v2(char* address) { return release(address); }
 int cuMemFreeHost(char* address) { return release(address); }
+int cuMemcpyHtoD_v2(void* to, void* from, size_t size) { return allocated(to, size) ? (std::memcpy(to, from, size), kOk) : kInvalidValue; }
 int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream, allocated(to, size)); }
 int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t size, Stream* stream) { return copy(to, from, size, stream, allocated(from, size)); }
 int cuMemcpyDtoDAsync_v2(void* to, void* from, size_t size, Stream* stream) {

@@ -1,0 +1,56 @@
+"""What the benchmarks share: timing side by side, tables, and their inputs."""
+
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from adventrt.cpp_ops.cpu import instruction_set, usable_cores
+
+THREADS = usable_cores()
+
+
+def data(name: str) -> Path:
+    if not os.environ.get("ADVENTRT_DATA"):
+        print("Skipped: ADVENTRT_DATA does not name the folder of real data")
+        sys.exit(0)
+    return Path(os.environ["ADVENTRT_DATA"], name)
+
+
+def median_seconds(rivals: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Rivals take turns, so that a drift in the machine's speed meets them all."""
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, run in rivals.items():
+            time.sleep(0.05)  # lets the last rival's threads stop spinning
+            started = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n{title}\n({platform.machine()}, {instruction_set()}, {THREADS} threads)\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def seeded_deeplab(path: Path) -> Path:
+    """A file in the published layout, whose random weights give logits of a usual spread."""
+    import torch
+
+    from adventrt.train.networks import DEEPLAB, build_segmenter
+
+    torch.manual_seed(0)
+    state = build_segmenter(DEEPLAB, 19).state_dict()
+    for key, value in state.items():
+        if value.ndim == 4:
+            gain = 0.02 if key == "conv1.weight" else 1
+            value.normal_(0, gain * (2 / value[0].numel()) ** 0.5)
+        elif key.endswith("bn3.weight"):
+            value.fill_(0.1)
+    torch.save({key: value for key, value in state.items() if "num_batches" not in key}, path)
+    return path

@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from making import tiny_bundle, write_video
+
+from adventrt.runtime.frames import Size
+from adventrt.train.data.streets import drive, write_streets
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(scope="session")
+def shared(request):
+    if not os.environ.get("ADVENTRT_DATA"):
+        pytest.skip("ADVENTRT_DATA does not name the folder of real data")
+    return request.config.invocation_params.dir / os.environ["ADVENTRT_DATA"]
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory):
+    """Labels each region by its strongest colour channel."""
+    return tiny_bundle(tmp_path_factory.mktemp("bundle"))
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    pytest.importorskip("av")
+    return write_video(tmp_path_factory.mktemp("clip") / "clip.mp4", drive(Size(320, 180), 12))
+
+
+@pytest.fixture(scope="session")
+def streets(tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("streets")
+    write_streets(folder / "clear", 24, Size(128, 64), fog=False, seed=0)
+    write_streets(folder / "fog", 8, Size(128, 64), fog=True, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, streets):
+    """A MobileNetV3 that has learnt the main classes of the generated streets."""
+    from adventrt.train import train
+
+    out = tmp_path_factory.mktemp("trained") / "run"
+    settings = {"pretrained": False, "size": "128x64", "steps": 120, "lr": 3e-3, "batch": 4}
+    train(source=streets / "clear", out=out, device="cpu", **settings)
+    return out

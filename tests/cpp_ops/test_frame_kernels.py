@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from adventrt.cpp_ops import resize
+from adventrt.cpp_ops.cpu import draw_overlay, frame_totals, yuv_to_rgb
+
+shapes = st.tuples(st.integers(1, 120), st.integers(1, 120))
+
+
+@given(shapes, shapes, st.sampled_from(["bilinear", "bicubic"]))
+def test_resize_matches_pillow(source, size, kind):
+    rgb = np.random.default_rng(0).integers(0, 256, (*source, 3), np.uint8)
+    planes = [Image.fromarray(np.float32(rgb[..., c])) for c in range(3)]
+    expected = np.dstack([p.resize(size[::-1], Image.Resampling[kind.upper()]) for p in planes])
+    assert np.abs(resize(rgb, size, kind) - expected.clip(0, 255)).max() < 0.501
+
+
+@given(shapes, st.integers(0, 40))
+def test_colour_conversion_inverts_bt709_whatever_the_row_padding(half, padding):
+    rng = np.random.default_rng(0)
+    y, u, v = (
+        rng.integers(0, 256, (n * half[0], n * half[1] + padding), np.uint8)[:, : n * half[1]]
+        for n in (2, 1, 1)
+    )
+    to_yuv = [[0.2126, 0.7152, 0.0722], [-0.114572, -0.385428, 0.5], [0.5, -0.454153, -0.045847]]
+    yuv = np.dstack([y, *(np.kron(c, np.ones((2, 2))) - 128 for c in (u, v))])
+    expected = (yuv @ np.linalg.inv(to_yuv).T).clip(0, 255)
+    assert np.abs(yuv_to_rgb((y, u, v), (0.2126, 0.0722, True)) - expected).max() < 0.501
+
+
+@given(shapes, st.integers(1, 70))
+def test_totals_count_every_pixel(shape, run_length):
+    rng = np.random.default_rng(0)
+    labels = np.repeat(rng.integers(0, 256, shape, np.uint8), run_length, 1)[:, : shape[1]]
+    entropy = rng.random(shape, np.float32)
+    totals = frame_totals(labels, entropy)
+    np.testing.assert_array_equal(totals[:256], np.bincount(labels.ravel(), minlength=256))
+    assert totals[256] / 65535 == pytest.approx(entropy.sum(dtype=float), rel=1e-5, abs=1e-3)
+
+
+def test_the_overlay_blends_labels_on_the_left_and_shows_entropy_on_the_right():
+    import av
+
+    colours = np.zeros((512, 3), np.uint8)
+    colours[1], colours[256], colours[511] = (200, 0, 40), (0, 0, 250), (250, 250, 0)
+    labels, entropy = np.zeros((64, 64), np.uint8), np.zeros((64, 64), np.float32)
+    labels[32:], entropy[:, 32:] = 1, 1
+    background = np.full((60, 64), 128, np.uint8)
+    canvas = draw_overlay(np.full((32, 32, 3), 100, np.uint8), labels, entropy, colours, background)
+    rgb = av.VideoFrame.from_ndarray(canvas, "yuv420p").to_ndarray(
+        format="rgb24", src_colorspace="ITU709"
+    )
+    found = rgb[[8, 24, 16, 16, 36], [16, 16, 40, 56, 8]].astype(int)
+    expected = [(50, 50, 50), (150, 50, 70), (0, 0, 250), (250, 250, 0), (130, 130, 130)]
+    assert np.abs(found - expected).max() <= 3
+    assert (background == 128).all()

@@ -1,0 +1,123 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from making import chain_graph, tiny_bundle
+from onnx import TensorProto, numpy_helper
+from PIL import Image
+
+from adventrt.export import export, exporting, precision
+from adventrt.export.graphs import layer_precisions, producers, tensor_types
+from adventrt.export.half import to_half
+from adventrt.export.int8 import quantise
+from adventrt.export.parity import GATES, compare, run_graph
+from adventrt.export.ranges import measure_ranges
+from adventrt.export.samples import gather_samples
+from adventrt.runtime import AdventrtError, Predictor
+from adventrt.runtime.bundle import Bundle
+from adventrt.runtime.frames import Size
+from adventrt.train import evaluate
+
+EYE = np.eye(3)
+WHITE = np.full((64, 96, 3), 255, np.uint8)
+
+
+def test_the_cpu_check_sees_fp16_overflow():
+    model = chain_graph(Size(96, 64), [EYE * 1000, EYE / 16000], 4)
+    assert np.isfinite(run_graph(model, "any")(WHITE)).all()
+    assert not np.isfinite(run_graph(to_half(model, []), "any")(WHITE)).any()
+
+
+def test_layers_that_would_overflow_stay_fp32_so_extreme_frames_stay_finite():
+    report = export(tiny_bundle("loud", [EYE * 1000, EYE / 16000, EYE]), precision="fp16")
+    assert report["receipt"]["layers"] == {"fp32": 2, "fp16": 1}
+    with Predictor(report["bundle"], device="cpu") as predictor:
+        for frame in gather_samples(None, predictor.interface).extremes:
+            result = predictor.predict(frame)
+            assert (
+                result.labels.max() < 3 and 0 <= result.entropy.min() <= result.entropy.max() <= 1
+            )
+
+
+def test_a_precision_that_is_not_in_the_graph_is_an_error(bundle, monkeypatch):
+    monkeypatch.setattr(precision, "to_half", lambda model, keep: model)
+    with pytest.raises(AdventrtError, match=r"no layer .* fp16"):
+        export(bundle, precision="fp16")
+
+
+def test_the_layer_that_quantises_badly_is_found_and_left_out():
+    Image.fromarray(np.kron(np.uint8(60 + 140 * EYE)[None], np.ones((64, 32, 1), np.uint8))).save(
+        "bars.png"
+    )
+    # The middle layer reads a tensor whose last channel is a thousand times the others.
+    spread, gather = np.vstack([EYE, [1000] * 3]), np.hstack([EYE, np.zeros((3, 1))])
+    weights = [EYE, EYE, spread, gather / 64, EYE]
+    report = export(tiny_bundle("uneven", weights), precision="int8", frames="bars.png")
+    model = onnx.load(Path(report["bundle"], "model.onnx"))
+    made_by = producers(model)
+    quantised = {n.name for n in model.graph.node if n.op_type == "Conv" and n.input[1] in made_by}
+    assert "conv0" in quantised and not {"conv2", "conv3"} & quantised
+
+
+def test_the_gate_is_by_class(bundle):
+    logits = np.zeros((3, 16, 24), np.float32)
+    logits[0], logits[1, 8, 12] = 20, 80
+    lost = logits.copy()
+    lost[1] = 0
+    check = compare([logits] * 20, [lost] * 20, Bundle.open(bundle).interface)
+    assert check["label_agreement"] > 0.98
+    assert [miss[:21] for miss in GATES["int8"].misses(check)] == ["green's lost IoU is 1"]
+
+
+def test_calibrating_on_black_frames_fails_the_gate(clip, monkeypatch):
+    def in_the_dark(*arguments):
+        samples = gather_samples(*arguments)
+        return replace(samples, calibration=[frame // 64 for frame in samples.calibration])
+
+    monkeypatch.setattr(exporting, "gather_samples", in_the_dark)
+    with pytest.raises(AdventrtError, match="misses its gate"):
+        export(tiny_bundle("plain", [EYE, EYE / 16]), precision="int8", frames=clip)
+
+
+def test_samples_span_the_clip_and_checks_use_other_frames(bundle):
+    from making import write_video
+
+    frames = np.zeros((300, 64, 96, 3), np.uint8)
+    frames[:, :, :48], frames[:, :, 48:] = 255, (np.arange(300) * 2 // 3)[:, None, None, None]
+    samples = gather_samples(write_video("ramp.mp4", frames), Bundle.open(bundle).interface)
+    calibration, check = (
+        [int(f[0, -1, 0]) for f in s] for s in (samples.calibration, samples.check)
+    )
+    assert len(calibration) == len(check) == 16 and not set(calibration) & set(check)
+    assert min(calibration) < 5 and max(check) > 190
+
+
+def test_each_target_gets_its_own_placement():
+    bundle = Bundle.open("starter")
+    model = onnx.load_from_string(bundle.read("model.onnx"))
+    ranges = measure_ranges(model, gather_samples(None, bundle.interface).calibration)
+    layers = [node.name for node in model.graph.node if node.op_type == "Conv"]
+
+    for_cpu = quantise(model, ranges, layers, "cpu")
+    weights = [numpy_helper.to_array(t) for t in for_cpu.graph.initializer if len(t.dims) == 4]
+    assert max(np.abs(w).max() for w in weights if w.dtype == np.int8) <= 64
+
+    for_trt = quantise(model, ranges, layers, "tensorrt")
+    made_by, types = producers(for_trt), tensor_types(for_trt)
+    constants = {t.name: numpy_helper.to_array(t) for t in for_trt.graph.initializer}
+    assert layer_precisions(for_cpu) == layer_precisions(for_trt) == {"int8": len(layers)}
+    for node in for_trt.graph.node:
+        sources = [made_by[name].op_type for name in node.input if name in made_by]
+        if node.op_type == "QuantizeLinear":
+            assert types[node.output[0]] == TensorProto.INT8 and not constants[node.input[2]].any()
+        elif node.op_type == "Add" and "Conv" in sources:
+            assert sorted(sources) == ["Conv", "DequantizeLinear"]
+
+
+def test_int8_keeps_the_starter_model_s_score(shared):
+    data = shared / "data"
+    report = export("starter", precision="int8", frames=data / "real-train")
+    before, after = (evaluate(m, data=data / "real-val") for m in ("starter", report["bundle"]))
+    assert report["target"] == "cpu" and before["miou"] - after["miou"] <= 0.007

@@ -1,0 +1,108 @@
+import csv
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from making import colour_bars, write_video
+from PIL import Image
+
+from adventrt.runtime import AdventrtError
+from adventrt.runtime.sources import open_source
+
+
+def read(path):
+    with closing(open_source(path)) as source:
+        return list(source.frames())
+
+
+def marked():
+    rgb = np.zeros((64, 96, 3), np.uint8)
+    rgb[:16, :16] = 255
+    return rgb
+
+
+@pytest.mark.parametrize("turn", [90, 180, 270])
+def test_a_rotated_video_comes_out_upright(turn):
+    stored = np.rot90(marked(), -turn // 90)
+    (frame,) = read(write_video("turned.mp4", [stored], turn=turn))
+    assert np.abs(frame.image.astype(int) - marked()).mean() < 2
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize("matrix", [1, 6])
+def test_colour_bars_are_within_three_levels(matrix, full_range):
+    (frame,) = read(write_video("bars.mp4", [colour_bars()], matrix=matrix, full_range=full_range))
+    assert np.abs(frame.image.astype(int) - colour_bars())[32, 16::32].max() <= 3
+
+
+def test_every_form_of_video_gives_its_frames_size_and_span(shared):
+    folder = shared / "data/video-forms"
+    for row in csv.DictReader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t"):
+        with closing(open_source(folder / row["file"])) as source:
+            seen = [
+                (frame.image.shape, frame.time, frame.pixel_aspect) for frame in source.frames()
+            ]
+        shape, last_time, aspect = seen[-1]
+        assert (len(seen), source.damage) == (int(row["frames"]), None), row
+        assert shape == (int(row["height"]), int(row["width"]), 3), row
+        assert last_time == pytest.approx(float(row["first_to_last_s"]), abs=2e-3), row
+        assert aspect == Fraction(row["pixel_aspect"].replace(":", "/")), row
+
+
+def test_a_recording_that_is_cut_short_gives_what_it_has_and_says_so():
+    noise = np.random.default_rng(0).integers(0, 256, (20, 64, 64, 3), np.uint8)
+    path = write_video("cut.mp4", noise, options={"movflags": "faststart"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with closing(open_source(path)) as source:
+        assert 8 <= len(list(source.frames())) <= 11
+    assert "cut short" in source.damage
+
+
+@pytest.mark.parametrize("name", ["a b é.mp4", "100%d.mp4", "12:30.mp4", "-x.MP4"])
+def test_any_file_name_is_only_a_name(name):
+    assert len(read(write_video(Path(name), [marked()] * 2))) == 2
+
+
+def test_images_as_people_save_them():
+    Path("folder/deeper").mkdir(parents=True)
+    picture, exif = Image.fromarray(marked()), Image.Exif()
+    exif[0x0112] = 6
+    picture.rotate(90, expand=True).save("folder/frame1.JPG", exif=exif, quality=98)
+    picture.convert("L").save("folder/frame2.png")
+    picture.convert("RGBA").save("folder/frame10.PNG")
+    picture.convert("P").save("folder/frame11.png")
+    Image.fromarray(marked()[..., 0].astype(np.uint16) * 250 + 300).save("folder/frame20.png")
+    picture.save("folder/deeper/0.bmp")
+    Path("folder/._frame1.JPG").write_bytes(b"resource fork")
+    frames = read("folder")
+    assert [Path(frame.file).stem for frame in frames] == [
+        "0", "frame1", "frame2", "frame10", "frame11", "frame20"
+    ]  # fmt: skip
+    assert all(np.abs(frame.image.astype(int) - marked()).mean() < 2 for frame in frames)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("gone.mp4", None, "does not exist"),
+        ("empty.mp4", b"", "is empty"),
+        ("junk.mp4", b"not a video" * 500, "not a readable video"),
+        ("notes.txt", b"a line of text\n" * 500, "not a readable video"),
+        ("junk.png", b"not an image", "not a readable image"),
+    ],
+)
+def test_bad_files_are_named(name, content, message):
+    if content is not None:
+        Path(name).write_bytes(content)
+    with pytest.raises(AdventrtError, match=f"{name}.* {message}"):
+        read(name)
+
+
+def test_a_frame_above_the_limit_is_refused():
+    Image.new("L", (8200, 16)).save("wide.png")
+    write_video("wide.mp4", [np.zeros((16, 8200, 3), np.uint8)])
+    for name in ("wide.png", "wide.mp4"):
+        with pytest.raises(AdventrtError, match="8200x16, above the limit"):
+            read(name)

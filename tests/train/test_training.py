@@ -1,0 +1,95 @@
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from adventrt.runtime import AdventrtError
+from adventrt.train import evaluate, train
+from adventrt.train.data.batches import Batches
+from adventrt.train.methods import METHODS
+from adventrt.train.trainer import Trainer
+
+QUICK = {"size": "128x64", "steps": 4, "batch": 2, "pretrained": False, "device": "cpu"}
+
+
+def test_training_learns_and_eval_takes_runs_and_ensembles(run, streets):
+    report = evaluate(run, data=streets / "clear")
+    assert report["iou"]["road"] > 0.7 and report["iou"]["sky"] > 0.6
+    assert evaluate(run, run, data=streets / "clear") == report
+    with pytest.raises(AdventrtError, match="must agree"):
+        evaluate(run, "starter", data=streets / "clear")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
+    method, streets, monkeypatch
+):
+    settings = QUICK | {"source": streets / "clear", "target": streets / "fog", "method": method}
+    train(out="whole", **settings)
+    read, original = [], Batches.__getitem__
+
+    def spy(self, step):
+        read.append(step)
+        if step == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return original(self, step)
+
+    monkeypatch.setattr(Batches, "__getitem__", spy)
+    with pytest.raises(KeyboardInterrupt):
+        train(out="halves", **settings)
+    with pytest.raises(AdventrtError, match="--resume"):
+        evaluate("halves", data=streets / "fog")
+    train(resume="halves", device="cpu")
+    assert read == [0, 1, 2, 3]
+    whole, halves = (load_file(f"{name}/model.safetensors") for name in ("whole", "halves"))
+    assert all(torch.equal(whole[key], halves[key]) for key in whole)
+
+
+def test_a_crash_resumes_from_the_last_save_without_repeating_metrics(streets, monkeypatch):
+    original = Trainer.train_step
+    with monkeypatch.context() as patch:
+        patch.setattr("adventrt.train.training._LOG_EVERY", 1)
+        patch.setattr(Trainer, "train_step", lambda s, b: original(s, b) if s.step < 3 else 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            train(source=streets / "clear", out="run", save_every=2, **QUICK)
+    train(resume="run")
+    lines = Path("run/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines] == [1, 2, 4]
+
+
+def test_the_target_is_folders_and_videos_whose_labels_are_never_opened(streets, clip):
+    shutil.copytree(streets / "fog", "fog")
+    for label in Path("fog/labels").iterdir():
+        label.write_text("opening this would fail")
+    report = train(source=streets / "clear", target=["fog", clip], val=streets / "fog", **QUICK)
+    assert report["run"] == "runs/mobilenetv3-advent" and 0 <= report["val"]["miou"] <= 1
+    metrics = json.loads(Path(report["run"], "metrics.jsonl").read_text())
+    assert 0 <= metrics["discriminator_accuracy"] <= 1
+
+
+def test_init_starts_from_the_earlier_weights_and_leaves_them(run, streets):
+    train(source=streets / "clear", init=run, out="next", lr=0.0, **QUICK)
+    key = "decoder.classifier.weight"
+    assert torch.equal(*(load_file(Path(p, "model.safetensors"))[key] for p in (run, "next")))
+    with pytest.raises(AdventrtError, match="--overwrite"):
+        train(source=streets / "clear", out="next", **QUICK)
+    with pytest.raises(AdventrtError, match="inside"):
+        train(source=streets / "clear", init="next", out="next", overwrite=True, **QUICK)
+
+
+def test_requests_that_cannot_be_met_are_refused(streets):
+    source = {"source": streets / "clear"}
+    for settings, message in (
+        (source | {"method": "minent"}, "add --target"),
+        ({"target": streets / "fog"}, "add --source"),
+        (source | {"arch": "alexnet"}, "unknown --arch"),
+        (source | {"device": "cuda:99"}, "cuda:99"),
+        (source | {"lr": 1e9, "optimizer": "sgd", "warmup": 0, "steps": 30}, "the loss became"),
+    ):
+        with pytest.raises(AdventrtError, match=message):
+            train(**QUICK | settings)
