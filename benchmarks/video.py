@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from fractions import Fraction
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +19,7 @@ import onnx
 import torch
 from measuring import THREADS, data, median_seconds, print_table, seeded_deeplab
 from peers import FORMS, RUNTIMES, torch_maps, with_maps
+from PIL import Image
 
 from adventrt.cpp_ops import resize
 from adventrt.export import export
@@ -45,6 +46,7 @@ class Race:
         self.shape, self.layout = first.image.shape[:2], OverlayLayout.of(self.ours.bundle, first)
         self.input = resize(first.image, interface.input_size.shape, interface.resize_filter)
         self.labels = self.ours.predict(first.image).labels
+        next(self.ours.stream(video, max_frames=1))  # loads what streams use, as peers are loaded
         self.graph = onnx.load_from_string(self.ours.bundle.read(ONNX))
 
     def our_stream(self) -> None:
@@ -167,8 +169,11 @@ def deeplab(video: Path, scratch: Path) -> None:
     """Frames take seconds, so peers get the settings that suit the starter model, untried."""
     weights = seeded_deeplab(scratch / "deeplab.pth")
     fp32 = export(weights, out=scratch / "fp32")["bundle"]
-    int8 = export(fp32, out=scratch / "int8", precision="int8", frames=video)
-    print(f"INT8 layers: {int8['receipt']['layers']}")
+    (scratch / "frames").mkdir()
+    for frame in islice(open_source(video).frames(), 0, None, 30):  # few, to save minutes
+        Image.fromarray(frame.image).save(scratch / "frames" / f"{frame.index}.bmp")
+    int8 = export(fp32, out=scratch / "int8", precision="int8", frames=scratch / "frames")
+    print(f"INT8 layers: {int8['receipt']['layers']}; checks: {int8['receipt']['checks']}")
     races = {
         p: Race(b, video, 2 * THREADS, scratch)
         for p, b in (("FP32", fp32), ("INT8", int8["bundle"]))

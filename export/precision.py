@@ -40,9 +40,10 @@ def _int8(
     model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], target: str, passes: Passes
 ) -> ModelProto:
     """Quantise as many convolutions as pass, the safest first; perhaps none."""
-    lowered = quantise(model, ranges, [node.name for node in convolutions(model)], target)
-    if passes(lowered):
-        return lowered
+    layers = [node.name for node in convolutions(model)]
+    for chosen in filter(None, (layers, layers[:-1])):  # the logits' own layer is the usual suspect
+        if passes(lowered := quantise(model, ranges, chosen, target)):
+            return lowered
     log.info("INT8 everywhere changes the answer too much; finding the layers to leave out")
     groups = safest_first(model, ranges, frames, target)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
+from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
@@ -13,11 +14,11 @@ import numpy as np
 from .bundle import newest_bundle
 from .console import log, progress
 from .frames import Frame, Rgb, Size
-from .pipeline import overlapped
 from .predictor import Predictor
 from .sources import StrPath, open_source
 
 _GENERATED_SIZE = Size(1920, 1080)
+_WARM_UP_FRAMES = 4
 
 
 def pattern_frame(size: Size, seed: int) -> Rgb:
@@ -53,8 +54,7 @@ def bench(
             with closing(open_source(source)) as opened:
                 yield from islice(opened.frames(keep_yuv=True), count)
 
-        lanes = predictor.frames_in_flight
-        *_, warmed_up = overlapped(frames(lanes), predictor.process, lanes)
+        *_, shape = predictor.process_all(frames(_WARM_UP_FRAMES), attrgetter("shape"))
         times: dict[str, list[float]] = defaultdict(list)
         with progress("Measuring", 2 * max_frames) as advance:
             asked = perf_counter()
@@ -67,7 +67,7 @@ def bench(
                     times[stage].append(ms)
                 advance()
                 asked = perf_counter()
-            for _ in overlapped(frames(max_frames), predictor.process, lanes):
+            for _ in predictor.process_all(frames(max_frames), attrgetter("shape")):
                 advance()
             seconds = perf_counter() - asked
     return {
@@ -75,7 +75,7 @@ def bench(
         "device": predictor.device,
         "backend": predictor.backend,
         "source": str(source or "generated frames"),
-        "size": str(Size(*warmed_up.shape[::-1])),
+        "size": str(Size(*shape[::-1])),
         "frames": len(times["frame"]),
         "fps": len(times["frame"]) / seconds,
         "stages": {

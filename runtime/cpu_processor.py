@@ -1,5 +1,7 @@
 """One frame's whole path on the CPU."""
 
+from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 from time import perf_counter
 
@@ -14,15 +16,30 @@ from .frames import Frame, Result, Rgb, Yuv420
 from .overlay import OverlayLayout
 
 _STAGES = ("resize", "network", "entropy", "overlay")
+_MOST_IN_FLIGHT = 4
+
+OpenNetwork = Callable[[Bundle, int], CpuNetwork]
 
 
 class CpuProcessor:
     """Safe to call from several threads."""
 
-    def __init__(self, bundle: Bundle, network: CpuNetwork, threads: int) -> None:
-        self._interface, self._network, self._threads = bundle.interface, network, threads
-        self.frames_in_flight = min(threads, 2)
+    def __init__(self, bundle: Bundle, open_network: OpenNetwork, threads: int) -> None:
+        self._bundle, self._interface, self._open_network = bundle, bundle.interface, open_network
+        self._network, self._threads = open_network(bundle, threads), threads
+        self.frames_in_flight = min(threads, _MOST_IN_FLIGHT)
         self.device = f"cpu ({threads} threads, {cpu.instruction_set()})"
+
+    @cached_property
+    def for_streams(self) -> "CpuProcessor":
+        """A twin for `frames_in_flight` callers, each of which is itself one of the threads.
+
+        Cores that work on a frame each never wait for one another, as they do within a frame.
+        """
+        threads = self._threads - self.frames_in_flight + 1
+        if threads == self._threads:
+            return self
+        return CpuProcessor(self._bundle, self._open_network, threads)
 
     def _network_input(self, rgb: Rgb) -> Rgb:
         if hasattr(rgb, "__cuda_array_interface__"):
@@ -58,6 +75,3 @@ class CpuProcessor:
         return Result(
             frame.index, frame.time, frame.file, shape, totals, (labels, entropy), overlay, stage_ms
         )
-
-    def close(self) -> None:
-        """Nothing to release before the last reference goes."""

@@ -41,6 +41,10 @@ class GpuProcessor:
             self._network = open_network(bundle, device, self._compute, owner)
             self._owned = owner.pop_all()
 
+    @property
+    def for_streams(self) -> "GpuProcessor":
+        return self
+
     @contextmanager
     def _lane(self, image: Any, layout: OverlayLayout | None) -> Iterator[Lane]:
         matrix = image.matrix if isinstance(image, Yuv420) else None

@@ -12,11 +12,9 @@ from .bundle import ONNX, newest_bundle
 from .console import log, progress
 from .errors import AdventrtError
 from .files import check_output, unused_path
-from .frames import Frame
 from .interrupts import deferred_interrupts
-from .outputs import CONTENTS, KINDS, Encoded, OutputFolder
+from .outputs import CONTENTS, KINDS, OutputFolder
 from .overlay import OverlayLayout
-from .pipeline import overlapped
 from .predictor import Predictor
 from .sources import FRAMES, StrPath, open_source
 
@@ -79,10 +77,6 @@ def write_results(
         first = next(frames)
         layout = OverlayLayout.of(bundle, first) if "video" in kinds else None
         output = OutputFolder(path, bundle, kinds, layout, source.rate)
-
-        def work(frame: Frame) -> Encoded:
-            return output.encode(predictor.process(frame, layout, maps=bool(output.map_kinds)))
-
         summary: dict[str, Any] = {
             "source": str(name),
             "out": str(path),
@@ -92,12 +86,16 @@ def write_results(
             "complete": False,
         }
         total = min(filter(None, (source.expected_frames, max_frames)), default=None)
-        count, invalid = 0, 0
+        maps, count, invalid = bool(output.map_kinds), 0, 0
+        if total == 1:  # a lone frame gets every thread
+            results = (output.encode(predictor.process(f, layout)) for f in chain([first], frames))
+        else:
+            results = predictor.process_all(
+                chain([first], frames), output.encode, layout, maps=maps
+            )
         with (
             closing(output),
-            closing(
-                overlapped(chain([first], frames), work, predictor.frames_in_flight)
-            ) as results,
+            closing(results),
             progress(source.path.name, total) as advance,
         ):
             output.summarise(summary)

@@ -2,12 +2,12 @@
 
 import re
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from importlib import import_module
 from itertools import islice
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,8 @@ from .gpu_processor import GpuProcessor
 from .overlay import OverlayLayout
 from .pipeline import overlapped
 from .sources import StrPath, open_source
+
+Output = TypeVar("Output")
 
 
 def parse_device(name: str) -> tuple[str, int]:
@@ -81,12 +83,10 @@ class Predictor:
                 log.warning(f"Not using the GPU: {error}")
         if processor is None:
             self.backend = "onnxruntime" if backend == "auto" else backend
-            threads = threads or usable_cores()
-            network = _backend(self.backend).on_cpu(self.bundle, threads)
-            processor = CpuProcessor(self.bundle, network, threads)
+            on_cpu = _backend(self.backend).on_cpu
+            processor = CpuProcessor(self.bundle, on_cpu, threads or usable_cores())
         self._processor: CpuProcessor | GpuProcessor | None = processor
         self.device = processor.device
-        self.frames_in_flight = processor.frames_in_flight
 
     def _open_on_gpu(self, ordinal: int, backend: str) -> GpuProcessor:
         problems = []
@@ -131,13 +131,30 @@ class Predictor:
         """`predict` for a source's frame. Without `maps`, they may be left on the GPU."""
         return self._open_processor().process(frame, layout, maps=maps)
 
+    def process_all(
+        self,
+        frames: Iterable[Frame],
+        finish: Callable[[Result], Output],
+        layout: OverlayLayout | None = None,
+        *,
+        maps: bool = True,
+    ) -> Generator[Output, None, None]:
+        """`process`, then `finish`, on several frames at once. The outputs keep their order."""
+        processor = self._open_processor()
+        streaming = processor.for_streams
+        return overlapped(
+            frames,
+            lambda frame: finish(streaming.process(frame, layout, maps=maps)),
+            processor.frames_in_flight,
+        )
+
     def stream(
         self, source: StrPath, *, max_frames: int | None = None
     ) -> Generator[Result, None, None]:
         """Results for a video, an image or a folder of images, in order, computed a few ahead."""
         with closing(open_source(source)) as opened:
             frames = islice(opened.frames(keep_yuv=True), max_frames)
-            yield from overlapped(frames, self.process, self.frames_in_flight)
+            yield from self.process_all(frames, lambda result: result)
 
     def close(self) -> None:
         self._processor = None

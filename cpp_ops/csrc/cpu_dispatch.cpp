@@ -1,9 +1,8 @@
 // The library's C interface: picks an instruction set and spreads a kernel's items over threads.
 #include <atomic>
-#include <system_error>
-#include <thread>
 #include <vector>
 
+#include "helpers.h"
 #include "instruction_set.h"
 
 namespace {
@@ -23,13 +22,8 @@ void in_parallel(int items, int batch, int threads, long scratch_floats, Work wo
         for (int begin; (begin = next.fetch_add(batch)) < items;)
             for (int item = begin; item < begin + batch && item < items; ++item) work(item, scratch.data());
     };
-    std::vector<std::thread> helpers;
-    try {
-        for (int i = 1; i < threads && i * batch < items; ++i) helpers.emplace_back(drain);
-    } catch (const std::system_error&) {  // out of threads: those that started do it all
-    }
-    drain();
-    for (std::thread& helper : helpers) helper.join();
+    const int helpers = std::min(threads - 1, (items - 1) / batch);
+    helpers > 0 ? Helpers::shared().run(drain, helpers) : drain();
 }
 
 }  // namespace

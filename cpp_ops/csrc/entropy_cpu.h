@@ -115,6 +115,12 @@ void entropy_run(const EntropyArgs& a, int run_index) {
         u8* labels = a.labels + run.first_row * width + x;
         float* entropy = static_cast<float*>(a.entropy) + run.first_row * width + x;
 
+        // Too many rows are written at once for the processor to see the streams by itself.
+        if (x % 16 == 0)
+            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(entropy + row * width + 32, 1);
+        if (x % 64 == 0)
+            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(labels + row * width + 64, 1);
+
         if (run.rows < 3 || any((steepness > kSteepest) | (tile.poison != 0.f))) {
             for (int row = 0; row < run.rows; ++row) {
                 const Winner<Floats> winner = winner_at(tile, kept, row);
@@ -132,6 +138,10 @@ void entropy_run(const EntropyArgs& a, int run_index) {
             for (int row = 0; row < run.rows; ++row)
                 store(labels + row * width, to_bytes(winner_at(tile, contenders, row).label), lanes);
 
+        if (kept.count == 1) {
+            for (int row = 0; row < run.rows; ++row) store(entropy + row * width, Floats{}, lanes);
+            continue;
+        }
         for (int row = 0; row < run.rows; ++row) moments[row] = {};
         int done = 0;
         for (; done + 3 <= kept.count; done += 3) add_series<3>(tile, kept.label + done, moments);
