@@ -16,7 +16,8 @@ Report = dict[str, Any]
 EXTRAS = {
     **dict.fromkeys(("onnx", "onnx_ir", "sympy"), "export"),
     **dict.fromkeys(
-        ("torch", "timm", "safetensors", "tensorboard", "tomli", "onnxscript"), "train"
+        ("torch", "timm", "safetensors", "tensorboard", "matplotlib", "tomli", "onnxscript"),
+        "train",
     ),
 }
 INTERRUPTED = 130
@@ -36,9 +37,7 @@ threads_option = click.option(
     "--threads", type=click.IntRange(1), help="CPU threads. Default: every core."
 )
 size_option = click.option("--size", metavar="WxH", help="The network's input size.")
-overwrite_option = click.option(
-    "--overwrite", is_flag=True, help="Replace earlier results in --out."
-)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -76,7 +75,8 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
                 _fail(f"this needs {error.name}; install adventrt with its [{extra}] extra")
             except KeyboardInterrupt:
                 sys.exit(INTERRUPTED)
-            click.echo(json.dumps(report) if as_json else SUMMARIES[name](report))
+            if report:  # under torchrun, only the first rank has one
+                click.echo(json.dumps(report) if as_json else SUMMARIES[name](report))
             if report.get("interrupted"):
                 sys.exit(INTERRUPTED)
             if report.get("failed"):
@@ -89,13 +89,22 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
 
 
 @command("train")
-@click.option("--source", metavar="DATA", help="Labelled frames: images/, labels/, classes.txt.")
+@click.option("--source", metavar="DATA", help="Labelled frames: your own, or a public set.")
 @click.option("--target", metavar="PATH...", multiple=True, help="Unlabelled folders or videos.")
 @click.argument("more_targets", nargs=-1, metavar="")
 @click.option("--val", metavar="DATA", help="Labelled frames to score the final model on.")
 @click.option("--task", help="segment.")
-@click.option("--method", help="source, minent, advent (the default with a target) or mix.")
-@click.option("--arch", help="mobilenetv3 (the default), resnet18 or deeplabv2-resnet101.")
+@click.option(
+    "--method", help="source; or minent, er, cp, advent, pseudo, mix, mic, distill, joined with +."
+)
+@click.option(
+    "--arch",
+    help="mobilenetv3 (the default), resnet18, deeplabv2-resnet101, deeplabv2-vgg16, timm/NAME.",
+)
+@click.option(
+    "--weights", metavar="FILE", help="The encoder's first weights, in place of the hub's."
+)
+@click.option("--teacher", metavar="MODEL", help="A run or a published .pth to distil.")
 @click.option("--recipe", metavar="NAME_OR_FILE", help="Settings in TOML; flags override them.")
 @click.option("--init", metavar="MODEL", help="Start from a run's or a published .pth's weights.")
 @size_option
@@ -123,8 +132,10 @@ def train_command(more_targets: tuple[str, ...] = (), **options: Any) -> Report:
 
 @command("eval")
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
-@click.option("--data", required=True, help="Labelled frames: images/, labels/, classes.txt.")
+@click.option("--data", required=True, help="Labelled frames: your own, or a public set.")
 @click.option("--only", metavar="GLOB", help="Score only the images whose names match.")
+@click.option("--plot", metavar="FILE", help="Draw the scores into a .png, .svg or .pdf.")
+@overwrite_option
 @size_option
 @device_option
 def eval_command(models: tuple[str, ...] = (), **options: Any) -> Report:

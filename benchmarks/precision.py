@@ -11,7 +11,7 @@ from measuring import data, print_table
 from adventrt.cpp_ops import resize
 from adventrt.export import export
 from adventrt.export.members import Member
-from adventrt.train.data.labelled import LabelledFolder
+from adventrt.train.data.layouts import open_labelled
 from adventrt.train.evaluation import score
 
 EXPORTS = {
@@ -30,7 +30,7 @@ def miou(bundle: str) -> float:
         return network(resize(rgb, interface.input_size.shape, interface.resize_filter))
 
     model = SimpleNamespace(interface=interface, logits=logits)
-    return 100 * score([model], LabelledFolder(data("data/real-val")))["miou"]
+    return 100 * score([model], open_labelled(data("data/real-val"))).report()["miou"]
 
 
 if __name__ == "__main__":

@@ -46,6 +46,26 @@ class Folded(nn.Module):
         return self.network.heads(rgb - self.network.mean, auxiliary=False)[0]
 
 
+def deployable(network: Segmenter) -> nn.Module:
+    """`Folded`, unless the encoder is one that folding changes, as by standardising its weights."""
+    plain, folded = _MainHead(network).eval(), Folded(network)
+    rgb = 255 * torch.rand(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        expected = plain(rgb)
+        same = (folded(rgb) - expected).abs().max() <= 1e-3 * expected.abs().max()
+    return folded if same else plain
+
+
+class _MainHead(nn.Module):
+    def __init__(self, network: Segmenter) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, rgb: Tensor) -> Tensor:
+        logits: Tensor = self.network(rgb)[0]
+        return logits
+
+
 def _trace(network: Segmenter) -> tuple[nn.Conv2d, dict[str, nn.Conv2d]]:
     """The first convolution, and by name each BatchNorm that directly follows a convolution."""
     made: list[tuple[nn.Conv2d, Tensor]] = []

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..runtime.bundle import INPUT, OUTPUT
 from ..runtime.frames import Size
 from ..train.networks.segmenter import Segmenter
-from .folding import Folded
+from .folding import deployable
 from .graphs import IR_VERSION, OPSET
 
 
@@ -40,7 +40,7 @@ def to_onnx(network: Segmenter, size: Size) -> onnx.ModelProto:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         program = torch.onnx.export(
-            _FromBytes(Folded(network)).eval(),
+            _FromBytes(deployable(network)).eval(),
             (torch.zeros(1, *size.shape, 3, dtype=torch.uint8),),
             input_names=[INPUT],
             output_names=[OUTPUT],
@@ -58,7 +58,7 @@ def to_onnx(network: Segmenter, size: Size) -> onnx.ModelProto:
 def to_program(networks: Sequence[Segmenter], size: Size) -> bytes:
     """Its input is float 1x3xHxW, so that the back end may cast the whole program to FP16."""
     example = torch.zeros(1, 3, *size.shape)
-    program = torch.export.export(_Mean(map(Folded, networks)), (example,))
+    program = torch.export.export(_Mean(map(deployable, networks)), (example,))
     program.example_inputs = None
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)

@@ -26,6 +26,7 @@ CITYSCAPES: dict[str, Colour] = {
     "motorcycle": (0, 0, 230),
     "bicycle": (119, 11, 32),
 }
+SYNTHIA = tuple(name for name in CITYSCAPES if name not in ("terrain", "truck", "train"))
 _DRAWN_AS = {"sign": "traffic sign", "vehicle": "car", "pedestrian": "person", "cyclist": "bicycle"}
 
 

@@ -10,16 +10,12 @@ from .bundle import ENGINES, ONNX, STARTER, Bundle
 from .console import log
 from .engine_builder import build_plan
 from .errors import AdventrtError
-from .files import atomic
+from .files import atomic, user_cache
 
 
 def _platform(trt: Any, device: Device | None) -> str:
     gpu = f"{device.name}-sm{device.capability[0]}{device.capability[1]}" if device else "portable"
     return re.sub(r"[^\w.]+", "-", f"{gpu}-{trt.__name__}-{trt.__version__}").lower()
-
-
-def _user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "adventrt"
 
 
 def engine_path(bundle: Bundle, trt: Any, device: Device | None) -> Path:
@@ -29,7 +25,7 @@ def engine_path(bundle: Bundle, trt: Any, device: Device | None) -> Path:
     writable = os.access(inside.parent if inside.parent.exists() else bundle.path, os.W_OK)
     if inside.exists() or (writable and bundle.path != STARTER):
         return inside
-    return _user_cache() / ENGINES / name
+    return user_cache() / ENGINES / name
 
 
 def build_engine(bundle: Bundle, trt: Any, device: Device | None) -> Path:
@@ -41,7 +37,7 @@ def build_engine(bundle: Bundle, trt: Any, device: Device | None) -> Path:
     path = engine_path(bundle, trt, device)
     log.info(f"Building a {bundle.precision} engine, {path.name}; this can take minutes, once")
     path.parent.mkdir(parents=True, exist_ok=True)
-    timing_cache = _user_cache() / f"{_platform(trt, device)}.timings"  # shared by all models
+    timing_cache = user_cache() / f"{_platform(trt, device)}.timings"  # shared by all models
     try:
         timing_cache.parent.mkdir(parents=True, exist_ok=True)
     except OSError:  # a service's user may have no home

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from .errors import AdventrtError, reason
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "adventrt"
 
 
 def remove(path: Path) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from .errors import AdventrtError, reason
 from .frames import Rgb, check_frame_size
@@ -33,17 +33,27 @@ def find_files(folder: Path, suffixes: set[str]) -> list[Path]:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path, *, decode: bool = True) -> Iterator[Image.Image]:
     """An upright image. Its size is checked before any pixel is decoded."""
     try:
         with Image.open(path) as image:
             check_frame_size(*image.size, path)
-            ImageOps.exif_transpose(image, in_place=True)
+            if decode:
+                ImageOps.exif_transpose(image, in_place=True)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise AdventrtError(
             f"{path} is not a readable image ({reason(error)}); replace or remove it"
         ) from error
+
+
+def image_shape(path: Path) -> tuple[int, int]:
+    """The upright height and width, from the header alone."""
+    with open_image(path, decode=False) as image:
+        # A PNG without EXIF in its header would be decoded in the search for some.
+        exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
+        sideways = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size if sideways else (image.height, image.width)
 
 
 def read_rgb(path: Path) -> Rgb:

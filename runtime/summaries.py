@@ -13,18 +13,24 @@ def _percent(value: float | None) -> str:
 
 
 def _eval(report: Report) -> str:
-    width = max(map(len, [*report["iou"], "Error AUROC"]))
+    totals = {
+        "miou": "mIoU",
+        "miou16": "mIoU of 16",
+        "miou13": "mIoU of 13",
+        "error_auroc": "Error AUROC",
+    }
     rows = [
         *report["iou"].items(),
-        ("mIoU", report["miou"]),
-        ("Error AUROC", report["error_auroc"]),
+        *((name, report[k]) for k, name in totals.items() if k in report),
     ]
+    width = max(len(name) for name, _ in rows)
     lines = [f"{name:<{width}}  {_percent(value)}" for name, value in rows]
     return "\n".join([f"IoU in percent, on {report['frames']} frames", *lines])
 
 
 def _train(report: Report) -> str:
     lines = [_eval(report["val"])] if "val" in report else []
+    lines += [f"Possible collapse: {warning}" for warning in report["collapses"]]
     run = quote(report["run"])
     return "\n".join([*lines, f"Trained {report['steps']} steps. Next: adventrt export {run}"])
 

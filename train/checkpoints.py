@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..cpp_ops import resize
 from ..runtime.bundle import Interface
-from ..runtime.classes import CITYSCAPES
+from ..runtime.classes import CITYSCAPES, SYNTHIA
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Rgb, Size
@@ -23,10 +23,7 @@ from .networks.segmenter import Segmenter
 from .runs import CONFIG, WEIGHTS, Run
 
 _PUBLISHED_SIZE = Size(1024, 512)
-_PUBLISHED_CLASSES = {
-    19: tuple(CITYSCAPES),
-    16: tuple(name for name in CITYSCAPES if name not in ("terrain", "truck", "train")),  # SYNTHIA
-}
+_PUBLISHED_CLASSES = {19: tuple(CITYSCAPES), 16: SYNTHIA}
 
 
 def pick_device(name: str) -> torch.device:

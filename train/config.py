@@ -1,25 +1,40 @@
 """A run's settings: defaults, then the architecture's recipe, the user's recipe, and flags."""
 
 import difflib
+import sys
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
-
-import tomli
 
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Size
 from ..runtime.sources import StrPath
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
 RECIPES = Path(__file__).with_name("recipes")
-_CHOICES = {
+_CHOICES: dict[str, tuple[Any, ...]] = {
     "task": ("segment",),
-    "method": ("source", "minent", "advent", "mix"),
+    "precision": ("auto", "fp32", "bf16", "fp16"),
+    "levels": (1, 2),
     "augment": ("none", "light", "hard"),
     "optimizer": ("adamw", "sgd"),
 }
-_AT_LEAST_ONE = ("steps", "batch", "loss_stride", "save_every")
-_AT_MOST_ONE = ("rare_class_crops", "teacher_momentum", "confidence", "warmup")
+_TERMS = ("minent", "er", "cp", "advent", "pseudo", "mix", "mic", "distill")
+_SELF_TAUGHT = ("pseudo", "mix", "mic")
+_AT_LEAST_ONE = ("steps", "accumulate", "batch", "loss_stride", "save_every")
+_AT_MOST_ONE = (
+    "rare_class_crops",
+    "teacher_momentum",
+    "confidence",
+    "warmup",
+    "entropy_range",
+    "prior_share",
+    "self_training_start",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +50,10 @@ class TrainConfig:
     method: str = "advent"
     arch: str = "mobilenetv3"
     pretrained: bool = True
+    weights: str = ""
     init: str = ""
+    teacher: str = ""
+    levels: int = 2
 
     size: Size = Size(640, 352)  # noqa: RUF009 (a named tuple)
     source_size: Size | None = None
@@ -47,6 +65,7 @@ class TrainConfig:
 
     steps: int = 2000
     batch: int = 8
+    accumulate: int = 1
     seed: int = 0
     optimizer: str = "adamw"
     lr: float = 6e-4
@@ -54,11 +73,18 @@ class TrainConfig:
     warmup: float = 0.03
     decay_steps: int = 0
     save_every: int = 200
+    precision: str = "auto"
+    compile: bool = False
+    workers: int = 0
 
     target_weight: float = 0.001
     auxiliary_source_weight: float = 0.1
     auxiliary_target_weight: float = 0.0002
     discriminator_lr: float = 1e-4
+    entropy_range: float = 0.3
+    prior_share: float = 0.5
+    prior_weight: float = 0.1
+    self_training_start: float = 0.3
     teacher_momentum: float = 0.99
     confidence: float = 0.9
 
@@ -66,7 +92,7 @@ class TrainConfig:
         for key, value in vars(self).items():
             if key in _CHOICES and value not in _CHOICES[key]:
                 raise AdventrtError(
-                    f"unknown {key} {value!r}; choose from {', '.join(_CHOICES[key])}"
+                    f"unknown {key} {value!r}; choose from {', '.join(map(str, _CHOICES[key]))}"
                 )
             if isinstance(value, int | float):
                 low, high = int(key in _AT_LEAST_ONE), 1 if key in _AT_MOST_ONE else 2**32
@@ -77,12 +103,46 @@ class TrainConfig:
                 f"steps ({self.steps}) goes past decay_steps ({self.decay_steps}); "
                 "raise decay_steps in a recipe, or set it to 0"
             )
-        smallest = min(*(self.crop or self.size), *(self.crop or self.source_size or self.size))
-        if self.method == "advent" and smallest < 32 * self.loss_stride:
+        self._check_method()
+
+    def _check_method(self) -> None:
+        for term in set(self.terms) - set(_TERMS):
+            raise AdventrtError(
+                f"unknown method {term!r}; choose source, or join any of {', '.join(_TERMS)} with +"
+            )
+        if "er" in self.terms and "minent" not in self.terms:
+            raise AdventrtError("er is MinEnt's entropy range; write --method minent+er")
+        if "distill" in self.terms and not self.teacher:
+            raise AdventrtError("distill learns from a trained model; add --teacher RUN")
+        if self.teacher and {"distill", "mix", "mic"}.isdisjoint(self.terms):
+            raise AdventrtError("--teacher is for the methods distill, mix and mic; add one")
+        views = self.view_of(self.source_size or self.size), self.view_of(self.size)
+        if "mix" in self.terms and views[0] != views[1]:
+            raise AdventrtError(
+                f"mix pastes source views ({views[0]}) into target views ({views[1]}); "
+                "give both one size with --size, or with a recipe's crop"
+            )
+        if "advent" in self.terms and min(map(min, views)) < 32 * self.loss_stride:
             raise AdventrtError(
                 f"AdvEnt's discriminator needs {32 * self.loss_stride} pixels a side, and the "
-                f"training images have {smallest}; raise --size or the recipe's crop"
+                f"training views have {min(map(min, views))}; raise --size or the recipe's crop"
             )
+
+    def view_of(self, size: Size) -> Size:
+        """The size of a training view, for frames of `size`."""
+        return Size(*map(min, self.crop or size, size))
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The parts of the target's loss; none for source only."""
+        return tuple(
+            t for t in dict.fromkeys(self.method.replace(" ", "").split("+")) if t != "source"
+        )
+
+    def terms_at(self, step: int) -> tuple[str, ...]:
+        """A young network's own labels would teach it its mistakes, so those terms start later."""
+        ready = step >= self.self_training_start * self.steps
+        return tuple(term for term in self.terms if ready or term not in _SELF_TAUGHT)
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "TrainConfig":
@@ -100,12 +160,14 @@ def _converted(key: str, value: Any) -> Any:
         return Size.parse(value)
     if key == "target":
         return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
-    kind: Any = type(defaults[key])
-    if (kind is str and isinstance(value, Path)) or (kind is float and type(value) is int):
-        value = kind(value)
+    kind = type(defaults[key])
+    if kind is str and isinstance(value, Path):
+        value = str(value)
+    elif kind is float and type(value) is int:
+        value = float(value)
     if type(value) is not kind:
         raise AdventrtError(f"{key} is {value!r}; it must be of type {kind.__name__}")
-    return value.strip().lower() if key in (*_CHOICES, "arch") else value
+    return value.strip().lower() if kind is str and key in (*_CHOICES, "arch", "method") else value
 
 
 def read_recipe(name: StrPath) -> dict[str, Any]:
@@ -115,7 +177,7 @@ def read_recipe(name: StrPath) -> dict[str, Any]:
     if not path.is_file():
         raise AdventrtError(f"no recipe {path}; give a TOML file or one of {', '.join(shipped)}")
     try:
-        settings = tomli.loads(path.read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         return {key.lower(): _converted(key.lower(), value) for key, value in settings.items()}
     except (ValueError, AdventrtError) as error:
         raise AdventrtError(f"{path}: {reason(error)}") from error
@@ -126,12 +188,16 @@ def resolve_config(recipe: StrPath | None, flags: dict[str, Any]) -> TrainConfig
     chosen |= {key: _converted(key, value) for key, value in flags.items()}
     arch = chosen.get("arch", TrainConfig.arch)
     base: dict[str, Any] = {}
-    if (RECIPES / f"{arch}.toml").is_file():
+    if arch.startswith("deeplab") and (RECIPES / f"{arch}.toml").is_file():
         base = read_recipe(arch)
     elif not chosen.get("source"):
         base = read_recipe("streets")
     if "size" in chosen:
         base.pop("source_size", None)
-    if chosen.get("source") and not chosen.get("target"):
+    if chosen.get("init") or chosen.get("teacher"):  # the labels to learn from are good already
+        base["self_training_start"] = 0.0
+    if chosen.get("teacher"):
+        base["method"] = "distill"
+    elif chosen.get("source") and not chosen.get("target"):
         base["method"] = "source"
     return TrainConfig(**base | chosen)

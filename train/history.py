@@ -2,42 +2,69 @@
 
 import json
 import time
-from pathlib import Path
+from collections import defaultdict
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from ..cpp_ops import entropy_map
+from ..runtime.classes import class_colours
 from ..runtime.files import atomic
-from .runs import METRICS, TENSORBOARD
+from .networks.segmenter import Segmenter
+from .runs import METRICS, TENSORBOARD, Run
+
+_PICTURES = 4
 
 
 class History:
-    def __init__(self, run: Path, step: int) -> None:
+    def __init__(self, run: Run, step: int) -> None:
         """Lines past `step` come from work that a kill lost and that will be done again."""
-        self._path = run / METRICS
-        lines = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
-        kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
+        self._path, self._classes = run.path / METRICS, run.classes
+        text = self._path.read_text().splitlines(keepends=True) if self._path.exists() else []
+        lines = [json.loads(line) for line in text if line.endswith("\n")]
+        self.lines: list[dict[str, float]] = [line for line in lines if line["step"] <= step]
         with atomic(self._path) as scratch:
-            scratch.write_text("".join(kept))
-        self._board = SummaryWriter(str(run / TENSORBOARD), purge_step=step + 1)
-        self._pending: list[dict[str, Tensor]] = []
+            scratch.write_text("".join(json.dumps(line) + "\n" for line in self.lines))
+        self._board = SummaryWriter(str(run.path / TENSORBOARD), purge_step=step + 1)
+        self._pending: dict[str, list[Tensor]] = defaultdict(list)
         self._since = time.perf_counter()
 
     def add(self, metrics: dict[str, Tensor]) -> None:
-        self._pending.append(metrics)
+        for name, value in metrics.items():
+            self._pending[name].append(value)
 
     def flush(self, step: int) -> dict[str, float]:
         """Write and return the means since the last call."""
-        pending, now = self._pending, time.perf_counter()
-        means = {k: torch.stack([m[k] for m in pending]).mean().item() for k in pending[0]}
-        means["step_seconds"] = (now - self._since) / len(pending)
-        self._pending, self._since = [], now
+        means = {name: torch.stack(v).mean(0).tolist() for name, v in self._pending.items()}
+        shares = zip(self._classes, means.pop("target_shares", ()), strict=False)
+        line: dict[str, float] = {"step": step, **means}  # type: ignore[dict-item]
+        line["step_seconds"] = (time.perf_counter() - self._since) / len(self._pending["loss"])
+        line |= {f"target_share/{name}": share for name, share in shares}
+        self._pending.clear()
+        self._since = time.perf_counter()
+        self.lines.append(line)
         with self._path.open("a") as file:
-            file.write(json.dumps({"step": step, **means}) + "\n")
-        for name, value in means.items():
-            self._board.add_scalar(name, value, step)
-        return means
+            file.write(json.dumps(line) + "\n")
+        for name in line.keys() - {"step"}:
+            self._board.add_scalar(name, line[name], step)
+        return line
+
+    def add_pictures(self, network: Segmenter, views: Tensor, step: int) -> None:
+        """A row for each of a few NxHxWx3 views: the view, its labels and its entropy."""
+        views = views[:_PICTURES]
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            batch = views.to(network.mean.device).permute(0, 3, 1, 2).float()
+            logits = network.eval()(batch)[0].cpu().numpy()
+        network.train()
+        palette = np.resize(np.array(class_colours(self._classes), np.uint8), (256, 3))
+        rows = []
+        for rgb, one in zip(views.numpy(), logits, strict=True):
+            labels, entropy = entropy_map(one, rgb.shape[:2], network.align_corners)
+            grey = np.dstack([(255 * entropy).astype(np.uint8)] * 3)
+            rows.append(np.hstack([rgb, palette[labels], grey]))
+        self._board.add_image("view, labels, entropy", np.vstack(rows), step, dataformats="HWC")
 
     def close(self) -> None:
         self._board.close()

@@ -1,13 +1,16 @@
 """Segmentation scores, added up over a set."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..runtime.classes import SYNTHIA
 from ..runtime.frames import to_levels
 from .data.labelled import IGNORE, Mask
+
+_NOT_IN_13 = ("wall", "fence", "pole")
 
 
 def auroc(positives: NDArray[np.int64], negatives: NDArray[np.int64]) -> float | None:
@@ -16,6 +19,11 @@ def auroc(positives: NDArray[np.int64], negatives: NDArray[np.int64]) -> float |
         return None
     below = np.cumsum(negatives) - negatives / 2
     return float(positives / positives.sum() @ below / negatives.sum())
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    scored = [value for value in values if value is not None]
+    return float(np.mean(scored)) if scored else None
 
 
 class Scores:
@@ -44,11 +52,14 @@ class Scores:
             name: float(hits[index] / union[index]) if union[index] else None
             for index, name in enumerate(self.classes)
         }
-        scored = [value for value in iou.values() if value is not None]
-        return {
+        report = {
             "frames": self.frames,
-            "miou": float(np.mean(scored)) if scored else None,
+            "miou": _mean(iou.values()),
             "iou": iou,
-            "pixel_accuracy": float(hits.sum() / self.confusion.sum()) if scored else None,
+            "pixel_accuracy": float(hits.sum() / self.confusion.sum()) if union.any() else None,
             "error_auroc": auroc(self.by_entropy[1], self.by_entropy[0]),
         }
+        if set(SYNTHIA) <= set(iou):
+            report["miou16"] = _mean(iou[name] for name in SYNTHIA)
+            report["miou13"] = _mean(iou[name] for name in SYNTHIA if name not in _NOT_IN_13)
+        return report

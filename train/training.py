@@ -1,8 +1,5 @@
-"""`train`: check the data, run the loop, and keep the run's folder resumable."""
+"""`train`: check the request and the data, set the run up, and save and score its end."""
 
-import ctypes
-import platform
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,30 +7,28 @@ from typing import Any
 
 import torch
 from safetensors.torch import save
-from torch.utils.data import DataLoader
 
-from ..cpp_ops.cpu import usable_cores
 from ..runtime.classes import class_key
-from ..runtime.console import log, progress
-from ..runtime.errors import AdventrtError, reason
+from ..runtime.console import log
+from ..runtime.errors import AdventrtError
 from ..runtime.files import atomic, check_output, clear_output, unused_path, write_json
-from ..runtime.interrupts import deferred_interrupts
 from ..runtime.sources import StrPath
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config
 from .data.batches import Batches
+from .data.checking import count_pixels
 from .data.footage import gather_footage
-from .data.labelled import LabelledFolder
+from .data.layouts import open_labelled
 from .data.streets import write_streets
 from .evaluation import score
-from .history import History
+from .loop import fit, load_state
+from .methods import Objective
 from .networks import build_segmenter
 from .networks.segmenter import Segmenter
+from .ranks import Ranks, joined
 from .runs import Run
 from .trainer import Trainer
-
-_LOG_EVERY = 50
 
 
 def train(
@@ -45,81 +40,97 @@ def train(
     device: str = "auto",
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train or resume a run. `settings` are the fields of `TrainConfig`."""
-    chosen = pick_device(device)
-    if resume:
-        if settings or recipe or out:
-            raise AdventrtError("--resume takes its settings from the run; give it only --device")
-        path, config = Path(resume), Run.open(Path(resume)).config
-    else:
-        config = _checked(resolve_config(recipe, settings))
-        path = Path(out) if out else unused_path(runs.RUNS, f"{config.arch}-{config.method}")
-        check_output(path, runs.CONTENTS, overwrite=overwrite)
-        if config.init and Path(config.init).resolve().is_relative_to(path.resolve()):
-            raise AdventrtError(f"--init is inside {path}; choose another --out")
-    log.info(f"Model: {config.arch} at {config.size} | method: {config.method} | device: {chosen}")
+    """Train or resume a run. `settings` are the fields of `TrainConfig`.
 
-    with TemporaryDirectory(prefix="adventrt-") as scratch:
-        data = config if config.source else _with_streets(config, Path(scratch))
-        source = LabelledFolder(data.source)
-        pixel_counts = source.count_pixels()
-        val = LabelledFolder(data.val) if data.val else None
-        if val:
-            val.ids_in(source.classes)
-            val.count_pixels()
-        if resume and Run.open(path).classes != source.classes:
-            raise AdventrtError(f"{data.source}'s classes have changed since {path} began")
-        resumed = bool(resume) and (path / runs.STATE).exists()
-        network = _first_network(config, source.classes, load_weights=not resumed)
-        target = gather_footage(
-            data.target if config.method != "source" else (),
-            Path(scratch) / "frames",
-            size=config.size,
-            resize_filter=network.resize_filter,
-            fps=config.target_fps,
-        )
-        log.info(f"{len(source)} labelled frames, {len(target)} target frames, into {path}")
+    Under `torchrun`, ranks other than the first return an empty report.
+    """
+    with joined(pick_device(device)) as ranks, TemporaryDirectory(prefix="adventrt-") as scratch:
+        if resume:
+            if settings or recipe or out:
+                raise AdventrtError(
+                    "--resume takes its settings from the run; give it only --device"
+                )
+            path, config = Path(resume), Run.open(Path(resume)).config
+        else:
+            config = _checked(resolve_config(recipe, settings))
+            default = unused_path(runs.RUNS, f"{config.arch.rpartition('/')[2]}-{config.method}")
+            path = ranks.from_leader(Path(out) if out else default)
+            check_output(path, runs.CONTENTS, overwrite=overwrite)
+            for model in filter(None, (config.init, config.teacher)):
+                if Path(model).resolve().is_relative_to(path.resolve()):
+                    raise AdventrtError(f"{model} is inside {path}; choose another --out")
+        return _run(config, path, ranks, Path(scratch), resume=bool(resume))
 
-        trainer = Trainer(config, network, pixel_counts.sum(0), chosen)
-        if resumed:
-            _load_state(trainer, path / runs.STATE)
-        elif not resume:
-            clear_output(path, runs.CONTENTS)
-            Run(path, config, source.classes).save()
-        _fit(trainer, Batches(config, source, pixel_counts, target, network.resize_filter), path)
 
-        weights = {name: value.contiguous() for name, value in network.state_dict().items()}
-        with atomic(path / runs.WEIGHTS) as file:
-            file.write_bytes(save(weights))
-        report: dict[str, Any] = {"run": str(path), "steps": trainer.step}
-        if val:
-            checkpoint = Checkpoint(network, config.arch, source.classes, config.size)
-            report["val"] = score([checkpoint], val)
-            write_json(path / runs.SCORES, report["val"], runs.FORMAT)
-        return report
+def _run(
+    config: TrainConfig, path: Path, ranks: Ranks, scratch: Path, *, resume: bool
+) -> dict[str, Any]:
+    where = f"{ranks.device}" + f", 1 of {ranks.count}" * (ranks.count > 1)
+    log.info(f"Model: {config.arch} at {config.size} | method: {config.method} | device: {where}")
+    data = config if config.source else _with_streets(config, scratch)
+    source = open_labelled(data.source, "train")
+    pixel_counts = count_pixels(source)
+    val = open_labelled(data.val, "val") if data.val else None
+    if val:
+        val.ids_in(source.classes)
+        count_pixels(val)
+    run = Run(path, config, source.classes)
+    if resume and Run.open(path).classes != run.classes:
+        raise AdventrtError(f"{data.source}'s classes have changed since {path} began")
+    has_state = resume and (path / runs.STATE).exists()
+    if ranks.from_leader(has_state) != has_state:
+        raise AdventrtError(f"every machine must see the same {path}; put it on a shared drive")
+
+    torch.manual_seed(config.seed)
+    network = _first_network(run, load_weights=not has_state)
+    teacher = _with_classes(config.teacher, run).network if config.teacher else None
+    target = gather_footage(
+        data.target if config.terms else (),
+        scratch / "frames",
+        size=config.size,
+        resize_filter=network.resize_filter,
+        fps=config.target_fps,
+    )
+    log.info(f"{len(source)} labelled frames, {len(target)} target frames, into {path}")
+    trainer = Trainer(Objective(config, network, pixel_counts.sum(0), teacher), ranks)
+    if has_state:
+        load_state(trainer, path / runs.STATE)
+    elif ranks.leads and not resume:
+        clear_output(path, runs.CONTENTS)
+        run.save()
+    batches = Batches(
+        config, source, pixel_counts, target, network.resize_filter, ranks.index, ranks.count
+    )
+    collapses = fit(trainer, batches, run)
+    if not ranks.leads:
+        return {}
+
+    weights = {name: value.contiguous() for name, value in network.state_dict().items()}
+    with atomic(path / runs.WEIGHTS) as file:
+        file.write_bytes(save(weights))
+    report: dict[str, Any] = {"run": str(path), "steps": trainer.step, "collapses": collapses}
+    if val:
+        with torch.compiler.set_stance("force_eager"):
+            scores = score([Checkpoint(network, config.arch, run.classes, config.size)], val)
+        report["val"] = scores.report()
+        write_json(path / runs.SCORES, report["val"], runs.FORMAT)
+    return report
 
 
 def _checked(config: TrainConfig) -> TrainConfig:
     """With absolute paths, so that the run resumes from any folder."""
     if not config.source and (config.target or config.val):
         raise AdventrtError("--target and --val need labelled frames too; add --source")
-    if config.source and config.method != "source" and not config.target:
+    if config.source and config.terms and not config.target:
         raise AdventrtError(f"--method {config.method} adapts to unlabelled frames; add --target")
-    if config.method == "mix" and config.source_size not in (None, config.size):
-        raise AdventrtError(
-            "--method mix pastes source into target; give both one size with --size"
-        )
 
     def absolute(name: str) -> str:
         return name and str(Path(name).absolute())
 
-    return replace(
-        config,
-        source=absolute(config.source),
-        target=tuple(map(absolute, config.target)),
-        val=absolute(config.val),
-        init=absolute(config.init),
-    )
+    paths = {
+        k: absolute(getattr(config, k)) for k in ("source", "val", "init", "teacher", "weights")
+    }
+    return replace(config, target=tuple(map(absolute, config.target)), **paths)  # type: ignore[arg-type]
 
 
 def _with_streets(config: TrainConfig, folder: Path) -> TrainConfig:
@@ -132,70 +143,22 @@ def _with_streets(config: TrainConfig, folder: Path) -> TrainConfig:
     return replace(config, source=clear, target=(fog,), val=val)
 
 
-def _first_network(
-    config: TrainConfig, classes: tuple[str, ...], *, load_weights: bool
-) -> Segmenter:
-    torch.manual_seed(config.seed)
-    if not (config.init and load_weights):
-        pretrained = config.pretrained and load_weights
-        return build_segmenter(config.arch, len(classes), pretrained=pretrained)
-    start = load_checkpoint(config.init)
-    if start.arch != config.arch:
-        raise AdventrtError(f"--init {config.init} is a {start.arch}; add --arch {start.arch}")
-    if list(map(class_key, start.classes)) != list(map(class_key, classes)):
+def _with_classes(name: str, run: Run) -> Checkpoint:
+    model = load_checkpoint(name)
+    if list(map(class_key, model.classes)) != list(map(class_key, run.classes)):
         raise AdventrtError(
-            f"--init {config.init} has the classes {', '.join(start.classes)}; "
-            "the source's classes.txt must list the same, in that order"
+            f"{name} has the classes {', '.join(model.classes)}; "
+            "the source must have the same, in that order"
         )
-    return start.network
+    return model
 
 
-def _load_state(trainer: Trainer, file: Path) -> None:
-    try:
-        trainer.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
-    except Exception as error:  # a damaged archive can raise anything
-        raise AdventrtError(
-            f"{file} is damaged ({reason(error)}); delete it to start the run again"
-        ) from error
-
-
-def _keep_freed_memory() -> None:
-    """glibc unmaps each large tensor and faults it in again, which costs a third of a CPU step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, 2**31 - 1)
-
-
-def _fit(trainer: Trainer, batches: Batches, path: Path) -> None:
-    config, on_gpu = trainer.config, trainer.device.type == "cuda"
-    if not on_gpu:
-        _keep_freed_memory()
-    loader = DataLoader(
-        batches,
-        batch_size=None,
-        sampler=range(trainer.step, config.steps),
-        num_workers=min(usable_cores() - 1, 8) if on_gpu else 0,
-        pin_memory=on_gpu,
-    )
-    with (
-        closing(History(path, trainer.step)) as history,
-        progress("Training", config.steps, trainer.step) as advance,
-        deferred_interrupts() as interrupted,
-    ):
-        for batch in loader:
-            history.add(trainer.train_step(batch))
-            advance()
-            stopping = interrupted() or trainer.step == config.steps
-            if stopping or trainer.step % _LOG_EVERY == 0:
-                means = ", ".join(f"{k} {v:.3g}" for k, v in history.flush(trainer.step).items())
-                log.info(f"Step {trainer.step} of {config.steps}: {means}")
-            if stopping or trainer.step % config.save_every == 0:
-                with atomic(path / runs.STATE) as file:
-                    torch.save(trainer.state_dict(), file)
-            if stopping:
-                break
-    if trainer.step < config.steps:
-        log.warning(f"Stopped at step {trainer.step}; go on with `adventrt train --resume {path}`")
-        raise KeyboardInterrupt
+def _first_network(run: Run, *, load_weights: bool) -> Segmenter:
+    config = run.config
+    if not (config.init and load_weights):
+        start = (config.weights or config.pretrained) if load_weights else False
+        return build_segmenter(config.arch, len(run.classes), pretrained=start)
+    model = _with_classes(config.init, run)
+    if model.arch != config.arch:
+        raise AdventrtError(f"--init {config.init} is a {model.arch}; add --arch {model.arch}")
+    return model.network

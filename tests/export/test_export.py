@@ -104,7 +104,15 @@ def test_a_pickle_that_would_run_code_is_refused():
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize("source", ["run", "resnet", "published"])
+@pytest.fixture
+def vgg(streets):
+    from adventrt.train import train
+
+    settings = {"pretrained": False, "size": "64x64", "steps": 2, "lr": 0.1, "method": "source"}
+    return train(source=streets / "clear", arch="deeplabv2-vgg16", **settings)["run"]
+
+
+@pytest.mark.parametrize("source", ["run", "resnet", "vgg", "published"])
 def test_tensorrt_builds_each_architecture_in_each_precision(source, streets, request):
     pytest.importorskip("tensorrt_rtx")
     path = request.getfixturevalue(source)

@@ -34,7 +34,8 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         ("lr = nan", "lr is nan"),
         ('size = "big"', "'big' is not a size"),
         ('method = "magic"', "unknown method 'magic'"),
-        ('crop = "40x40"', "discriminator needs 64"),
+        ('method = "er"', "minent\\+er"),
+        ('crop = "40x40"\nmethod = "advent"', "discriminator needs 64"),
         ("steps =", r"r\.toml"),
     ],
 )

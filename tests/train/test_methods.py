@@ -5,12 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adventrt.cpp_ops import entropy_map
+from adventrt.runtime.classes import CITYSCAPES
 from adventrt.train.config import TrainConfig
 from adventrt.train.data.batches import Batch
+from adventrt.train.health import collapses
 from adventrt.train.losses import cross_entropy, domain_loss, self_information
-from adventrt.train.methods import METHODS, Step
+from adventrt.train.methods import Objective, Step
 from adventrt.train.metrics import Scores, auroc
 from adventrt.train.networks import DEEPLAB, build_segmenter
+from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
 
 
@@ -22,10 +25,19 @@ def batch(label=None):
     return Batch(source, labels, target // 2, target // 2, torch.zeros(2, 64, 64, dtype=torch.bool))
 
 
-def trainer(method, arch="mobilenetv3", **settings):
+def trainer(method, arch="mobilenetv3", teacher=None, **settings):
     torch.manual_seed(0)
+    settings = {"self_training_start": 0.0, "teacher": "run" if teacher else ""} | settings
     config = TrainConfig(method=method, **settings)
-    return Trainer(config, build_segmenter(arch, 3), np.ones(3, int), torch.device("cpu"))
+    objective = Objective(config, build_segmenter(arch, 3), np.array([6, 3, 1]), teacher)
+    return Trainer(objective, Ranks(torch.device("cpu")))
+
+
+def step_of(fitted, **given):
+    """A step, with some of its predictions put in by hand."""
+    step = Step(fitted.network, fitted.objective.teacher, batch(), 2)
+    vars(step).update(given)
+    return step
 
 
 def test_training_s_entropy_is_the_runtime_s():
@@ -41,42 +53,45 @@ def test_cross_entropy_is_pytorch_s_with_weights_and_ignored_pixels():
     torch.testing.assert_close(cross_entropy(logits.log_softmax(1), labels, weights), expected)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["source", "minent+er+cp", "advent", "pseudo", "mix+mic"])
 def test_an_all_ignored_batch_stays_finite(method):
     fitted = trainer(method)
-    assert all(value.isfinite() for value in fitted.train_step(batch(255)).values())
+    assert all(value.isfinite().all() for value in fitted.train_step([batch(255)]).values())
     assert all(parameter.isfinite().all() for parameter in fitted.network.parameters())
 
 
 def test_minent_lowers_the_target_s_entropy():
     fitted = trainer("minent", target_weight=1.0, lr=3e-3)
-    entropies = [fitted.train_step(batch(255))["target_entropy"] for _ in range(15)]
+    entropies = [fitted.train_step([batch(255)])["target_entropy"] for _ in range(15)]
     assert entropies[-1] < entropies[0] - 0.01
 
 
 def test_advent_s_two_losses_train_only_their_own_side():
     fitted = trainer("advent")
-    step = Step(fitted.network, batch(), 2)
-    fooling, judging = fitted.method.losses(step, step.predict(step.batch.source))
-    ours, theirs = list(fitted.network.parameters()), list(fitted.method.parameters())
+    step, term = step_of(fitted), fitted.objective.terms["advent"]
+    total = term.loss(step)
+    fooling, judging = step.metrics["adversarial_loss"], step.metrics["discriminator_loss"]
+    ours, theirs = list(fitted.network.parameters()), list(term.parameters())
     for loss, trained, untouched in ((fooling, ours, theirs), (judging, theirs, ours)):
         gradients = torch.autograd.grad(loss, trained + untouched, allow_unused=True)
         assert all(gradient is not None for gradient in gradients[: len(trained)])
         assert all(gradient is None for gradient in gradients[len(trained) :])
-    verdict = fitted.method.discriminators[0](self_information(step.predict(step.batch.target)[0]))
+    verdict = fitted.objective.terms["advent"].discriminators[0](
+        self_information(step.predict(step.batch.target)[0])
+    )
     as_source = torch.nn.functional.binary_cross_entropy_with_logits(verdict, verdict * 0)
-    torch.testing.assert_close(fooling, 0.001 * as_source)
+    torch.testing.assert_close(total, 0.001 * as_source + judging)
     assert domain_loss(torch.tensor(9.0), is_target=True) < 0.001
 
 
 def test_the_teacher_trails_the_network():
     fitted = trainer("mix", teacher_momentum=0.75, warmup=0.0)
     before = fitted.network.decoder.classifier.weight.clone()
-    fitted.train_step(batch())
+    fitted.train_step([batch()])
     after = fitted.network.decoder.classifier.weight
     assert not torch.equal(before, after)
     expected = 0.75 * before + 0.25 * after
-    torch.testing.assert_close(fitted.method.teacher.decoder.classifier.weight, expected)
+    torch.testing.assert_close(fitted.objective.teacher.decoder.classifier.weight, expected)
 
 
 def test_deeplab_trains_two_heads_at_the_published_rates_with_frozen_norms():
@@ -87,21 +102,118 @@ def test_deeplab_trains_two_heads_at_the_published_rates_with_frozen_norms():
     layers = (network.conv1, block.conv2, block.downsample[0], head)
     assert [rates[id(x.weight)] for x in layers] == pytest.approx([2.5e-4, 7.5e-4, 1e-3, 2.5e-3])
     before = head.weight.clone()
-    fitted.train_step(batch())
-    assert len(fitted.method.discriminators) == 2 and not torch.equal(before, head.weight)
+    fitted.train_step([batch()])
+    assert len(fitted.objective.terms["advent"].discriminators) == 2 and not torch.equal(
+        before, head.weight
+    )
     assert (network.bn1.weight == 1).all() and network.bn1.num_batches_tracked == 2
 
 
-def test_deeplab_s_stem_takes_imagenet_weights_in_its_own_units(monkeypatch):
-    import timm
+def test_one_level_trains_one_head():
+    fitted = trainer("advent", DEEPLAB, levels=1)
+    assert len(step_of(fitted).source) == len(fitted.objective.terms["advent"].discriminators) == 1
 
-    donor = timm.create_model("resnet101", num_classes=0).eval()
-    monkeypatch.setattr(timm, "create_model", lambda *_, **__: donor)
-    network = build_segmenter(DEEPLAB, 3, pretrained=True)
-    centred = torch.randn(1, 3, 32, 32) * 50
-    std = 255 * torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1)
-    torch.testing.assert_close(network.conv1(centred.flip(1)), donor.conv1(centred / std))
-    assert torch.equal(network.layer4[2].conv3.weight, donor.layer4[2].conv3.weight)
+
+def test_the_entropy_range_counts_only_the_most_doubtful_pixels():
+    logits = torch.zeros(2, 3, 32, 32)
+    logits[:, 0, 16:] = 50
+    losses = [
+        (fitted := trainer(method, target_weight=1.0))
+        .objective.terms["minent"]
+        .loss(step_of(fitted, target=[logits.log_softmax(1)]))
+        for method in ("minent", "minent+er")
+    ]
+    assert losses == pytest.approx([0.5, 1])
+
+
+def test_the_prior_penalises_only_classes_below_half_their_source_share():
+    fitted = trainer("cp", prior_weight=1.0)
+    for shares, expected in (([0.4, 0.3, 0.3], 0), ([0.89, 0.1, 0.01], 0.05 + 0.04)):
+        target = torch.tensor(shares).log().view(1, 3, 1, 1).expand(2, 3, 32, 32)
+        loss = fitted.objective.terms["cp"].loss(step_of(fitted, target=[target]))
+        assert loss == pytest.approx(expected, abs=1e-5)
+
+
+def test_pseudo_labels_use_only_confident_pixels():
+    fitted = trainer("pseudo", target_weight=1.0)
+    target = torch.tensor([[0.95, 0.03, 0.02], [0.5, 0.3, 0.2]]).log().view(2, 3, 1, 1)
+    loss = fitted.objective.terms["pseudo"].loss(
+        step_of(fitted, target=[target.expand(2, 3, 32, 32)])
+    )
+    assert loss == pytest.approx(-np.log(0.95), abs=1e-5)
+
+
+@pytest.mark.parametrize("method", ["mix", "mic"])
+def test_the_network_sees_an_altered_target(method):
+    fitted, seen = trainer(method), []
+    fitted.network.register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0].permute(0, 2, 3, 1))
+    )
+    step = step_of(fitted)
+    torch.manual_seed(1)  # a draw that pastes some of the three classes
+    fitted.objective.terms[method].loss(step)
+    kept = (seen[0] == step.batch.target).all(3)
+    other = step.batch.source if method == "mix" else fitted.network.mean.flatten()
+    assert (kept | (seen[0] == other).all(3)).all() and 0.1 < kept.float().mean() < 0.9
+    if method == "mix":  # whole classes are pasted
+        assert all(
+            k[labels == c].float().mean() in (0, 1)
+            for k, labels in zip(kept, step.batch.labels, strict=True)
+            for c in range(3)
+        )
+
+
+def test_self_training_waits_for_its_start():
+    config = TrainConfig(method="minent + mix", steps=10, self_training_start=0.3)
+    assert (config.terms_at(2), config.terms_at(3)) == (("minent",), ("minent", "mix"))
+
+
+def test_distillation_moves_the_network_towards_a_teacher_that_stays():
+    teacher = build_segmenter("resnet18", 3)
+    teacher.decoder.classifier.bias.data[2] = 3
+    before = {name: value.clone() for name, value in teacher.state_dict().items()}
+    fitted = trainer("distill", teacher=teacher, lr=3e-3, warmup=0.0)
+    losses = [fitted.train_step([batch(255)])["distillation_loss"] for _ in range(8)]
+    assert losses[-1] < losses[0] / 2
+    assert all(torch.equal(before[name], value) for name, value in teacher.state_dict().items())
+
+
+def test_accumulated_batches_give_their_mean_gradient():
+    settings = {"optimizer": "sgd", "warmup": 0.0, "lr": 0.01}
+    weights = []
+    for batches in ([batch(0)], [batch(1)], [batch(0), batch(1)]):
+        fitted = trainer("source", **settings)
+        fitted.train_step(batches)
+        weights.append(fitted.network.decoder.classifier.weight)
+    torch.testing.assert_close(weights[2], (weights[0] + weights[1]) / 2)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_keeps_losses_in_float32_and_weights_finite(precision):
+    fitted, types = trainer("minent+cp+mix", precision=precision), []
+    fitted.network.decoder.register_forward_hook(lambda _, __, logits: types.append(logits.dtype))
+    metrics = fitted.train_step([batch()])
+    assert set(types) == {fitted.dtype} and fitted.dtype != torch.float32
+    assert metrics["loss"].dtype == torch.float32 and metrics["loss"].isfinite()
+    assert all(parameter.isfinite().all() for parameter in fitted.network.parameters())
+
+
+def test_a_collapse_of_classes_or_of_the_discriminator_is_reported():
+    def found(**metrics):
+        lines = [{"step": step, **metrics} for step in (50, 100, 150)]
+        return collapses(lines, ["road", "car", "tram"], np.array([0.9, 0.099, 0.001]), 150)
+
+    healthy = {"target_share/car": 0.02, "target_share/tram": 0, "discriminator_accuracy": 0.8}
+    assert found(**healthy) == found() == []
+    assert found(**healthy | {"target_share/car": 0})[0].startswith("car: common")
+    assert "discriminator" in found(**healthy | {"discriminator_accuracy": 1})[0]
+
+
+def test_synthia_s_means_leave_out_their_classes():
+    scores, truth = Scores(list(CITYSCAPES)), np.arange(19, dtype=np.uint8)[None]
+    labels = np.where(np.isin(truth, [3, 9]), 255, truth).astype(np.uint8)  # wall and terrain
+    scores.add(truth, labels, np.zeros((1, 19), np.float32))
+    assert [scores.report()[key] for key in ("miou", "miou16", "miou13")] == [17 / 19, 15 / 16, 1]
 
 
 scores = st.lists(st.integers(0, 9), min_size=1, max_size=30)

@@ -7,25 +7,26 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adventrt.runtime import AdventrtError
 from adventrt.train import evaluate, train
 from adventrt.train.data.batches import Batches
-from adventrt.train.methods import METHODS
 from adventrt.train.trainer import Trainer
 
 QUICK = {"size": "128x64", "steps": 4, "batch": 2, "pretrained": False, "device": "cpu"}
 
 
 def test_training_learns_and_eval_takes_runs_and_ensembles(run, streets):
-    report = evaluate(run, data=streets / "clear")
+    report = evaluate(run, data=streets / "clear", plot="plots/scores.svg")
+    assert "sidewalk" in Path("plots/scores.svg").read_text()
     assert report["iou"]["road"] > 0.7 and report["iou"]["sky"] > 0.6
     assert evaluate(run, run, data=streets / "clear") == report
     with pytest.raises(AdventrtError, match="must agree"):
         evaluate(run, "starter", data=streets / "clear")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["source", "minent", "advent", "mix+mic"])
 def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
     method, streets, monkeypatch
 ):
@@ -53,7 +54,7 @@ def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
 def test_a_crash_resumes_from_the_last_save_without_repeating_metrics(streets, monkeypatch):
     original = Trainer.train_step
     with monkeypatch.context() as patch:
-        patch.setattr("adventrt.train.training._LOG_EVERY", 1)
+        patch.setattr("adventrt.train.loop._LOG_EVERY", 1)
         patch.setattr(Trainer, "train_step", lambda s, b: original(s, b) if s.step < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(source=streets / "clear", out="run", save_every=2, **QUICK)
@@ -66,10 +67,21 @@ def test_the_target_is_folders_and_videos_whose_labels_are_never_opened(streets,
     shutil.copytree(streets / "fog", "fog")
     for label in Path("fog/labels").iterdir():
         label.write_text("opening this would fail")
-    report = train(source=streets / "clear", target=["fog", clip], val=streets / "fog", **QUICK)
+    report = train(
+        source=streets / "clear",
+        target=["fog", clip],
+        val=streets / "fog",
+        method="advent",
+        **QUICK,
+    )
     assert report["run"] == "runs/mobilenetv3-advent" and 0 <= report["val"]["miou"] <= 1
     metrics = json.loads(Path(report["run"], "metrics.jsonl").read_text())
     assert 0 <= metrics["discriminator_accuracy"] <= 1
+    assert sum(v for k, v in metrics.items() if k.startswith("target_share/")) == pytest.approx(
+        1, abs=0.01
+    )
+    board = EventAccumulator(str(Path(report["run"], "tensorboard"))).Reload().Tags()
+    assert "source_loss" in board["scalars"] and len(board["images"]) == 1
 
 
 def test_init_starts_from_the_earlier_weights_and_leaves_them(run, streets):
@@ -82,11 +94,20 @@ def test_init_starts_from_the_earlier_weights_and_leaves_them(run, streets):
         train(source=streets / "clear", init="next", out="next", overwrite=True, **QUICK)
 
 
+def test_a_teacher_is_distilled_on_footage_and_loader_workers_change_nothing(run, streets, clip):
+    for workers in (0, 1):
+        data = {"source": streets / "clear", "target": clip, "teacher": run}
+        train(**data, out=f"{workers}", workers=workers, **QUICK)
+    assert "distillation_loss" in Path("0/metrics.jsonl").read_text()
+    assert Path("0/model.safetensors").read_bytes() == Path("1/model.safetensors").read_bytes()
+
+
 def test_requests_that_cannot_be_met_are_refused(streets):
     source = {"source": streets / "clear"}
     for settings, message in (
         (source | {"method": "minent"}, "add --target"),
         ({"target": streets / "fog"}, "add --source"),
+        (source | {"method": "distill"}, "add --teacher"),
         (source | {"arch": "alexnet"}, "unknown --arch"),
         (source | {"device": "cuda:99"}, "cuda:99"),
         (source | {"lr": 1e9, "optimizer": "sgd", "warmup": 0, "steps": 30}, "the loss became"),

@@ -18,13 +18,13 @@ from ...runtime.frames import Rgb, Size
 from ...runtime.images import read_rgb
 from ..config import TrainConfig
 from .augment import STRENGTH, random_look, random_view
-from .labelled import IGNORE, LabelledFolder, Mask
+from .labelled import IGNORE, LabelledSet, Mask
 
 _SOURCE, _TARGET, _ORDER = range(3)  # separate streams of chance
 
 
 class Batch(NamedTuple):
-    """Images are NxHxWx3 uint8 and masks NxHxW. Without a target, the last three are empty."""
+    """Images are NxHxWx3 uint8 and masks NxHxW. With no target term, the last three are empty."""
 
     source: Tensor
     labels: Tensor
@@ -40,15 +40,18 @@ def _shuffled(seed: int, stream: int, epoch: int, count: int) -> NDArray[np.int6
     return default_rng((seed, _ORDER, stream, epoch)).permutation(count)
 
 
-class Batches(Dataset[Batch]):
+class Batches(Dataset[list[Batch]]):
     def __init__(
         self,
         config: TrainConfig,
-        source: LabelledFolder,
+        source: LabelledSet,
         pixel_counts: NDArray[np.int64],
         target: list[Path],
         resize_filter: Filter,
+        rank: int = 0,
+        ranks: int = 1,
     ) -> None:
+        self.rank, self.ranks = rank, ranks
         self.config, self.source, self.target = config, source, target
         self.pixel_counts, self.resize_filter = pixel_counts, resize_filter
         self.strength = STRENGTH[config.augment]
@@ -56,10 +59,18 @@ class Batches(Dataset[Batch]):
         rarity = np.where(totals > 0, np.maximum(totals, 1) ** -0.5, 0)
         self.rare_class_odds = rarity / rarity.sum()
 
-    def __getitem__(self, step: int) -> Batch:
-        numbers = range(step * self.config.batch, (step + 1) * self.config.batch)
+    def __getitem__(self, step: int) -> list[Batch]:
+        """This rank's batches for one step, whose gradients are accumulated."""
+        count = self.config.accumulate
+        first = (step * self.ranks + self.rank) * count
+        return [
+            self._batch(i, bool(self.config.terms_at(step))) for i in range(first, first + count)
+        ]
+
+    def _batch(self, index: int, with_target: bool) -> Batch:
+        numbers = range(index * self.config.batch, (index + 1) * self.config.batch)
         source = zip(*map(self._source_sample, numbers), strict=True)
-        target = zip(*map(self._target_sample, numbers), strict=True) if self.target else [[]] * 3
+        target = zip(*map(self._target_sample, numbers), strict=True) if with_target else [[]] * 3
         return Batch(*(torch.from_numpy(np.array(part)) for part in (*source, *target)))
 
     def _draw(self, stream: int, number: int, count: int) -> tuple[int, Generator]:
@@ -75,8 +86,7 @@ class Batches(Dataset[Batch]):
         if focus_class is not None and (pixels := np.flatnonzero(mask == focus_class)).size:
             y, x = divmod(int(rng.choice(pixels)), size.width)
             focus = x, y
-        crop = Size(*map(min, self.config.crop or size, size))
-        return random_view(rgb, mask, crop, self.strength, rng, focus)
+        return random_view(rgb, mask, self.config.view_of(size), self.strength, rng, focus)
 
     def _source_sample(self, number: int) -> tuple[Rgb, Mask]:
         index, rng = self._draw(_SOURCE, number, len(self.source))

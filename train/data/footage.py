@@ -1,7 +1,6 @@
 """The unlabelled target: any mix of images, folders and videos, as a list of image files."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -11,8 +10,16 @@ from ...cpp_ops import resize
 from ...cpp_ops.plans import Filter
 from ...runtime.console import progress
 from ...runtime.frames import Size
-from ...runtime.images import read_rgb
+from ...runtime.images import image_shape
 from ...runtime.sources import ImageSequence, open_source
+from .layouts import public_images
+
+
+def _checked(files: list[Path]) -> list[Path]:
+    """Find a file that is no image now, not hours in."""
+    for file in files:
+        image_shape(file)
+    return files
 
 
 def gather_footage(
@@ -21,11 +28,12 @@ def gather_footage(
     """Training draws frames at random, so videos are unpacked into `cache` at up to `fps`."""
     files: list[Path] = []
     for name in names:
+        if public := public_images(name, "train"):
+            files += _checked(public[2])
+            continue
         with closing(open_source(name)) as source:
             if isinstance(source, ImageSequence):
-                with ThreadPoolExecutor() as pool:  # find a bad file now, not hours in
-                    list(pool.map(lambda file: read_rgb(file).shape, source.files))
-                files += source.files
+                files += _checked(source.files)
                 continue
             cache.mkdir(parents=True, exist_ok=True)
             last_slot = -1

@@ -1,9 +1,10 @@
 """DeepLab-v2 on ResNet-101, with the layer names of the published ADVENT checkpoints."""
 
-import timm
 import torch
+from timm.models._helpers import load_state_dict
 from torch import Tensor, nn
 
+from .pretrained import IMAGENET_STD, Pretrained, timm_model
 from .segmenter import Segmenter
 
 MEAN_RGB = (122.67891434, 116.66876762, 104.00698793)
@@ -59,7 +60,7 @@ class DeepLabV2(Segmenter):
     resize_filter = "bicubic"
     head_count = 2
 
-    def __init__(self, classes: int, *, pretrained: bool) -> None:
+    def __init__(self, classes: int, *, pretrained: Pretrained) -> None:
         super().__init__()
         self.set_normalisation(MEAN_RGB, (1.0, 1.0, 1.0), bgr=True)
         self.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
@@ -75,17 +76,26 @@ class DeepLabV2(Segmenter):
             if isinstance(module, nn.BatchNorm2d):  # it still normalises by batch statistics
                 module.requires_grad_(False)
         if pretrained:
-            self._load_imagenet()
+            self._load_imagenet(pretrained)
 
-    def _load_imagenet(self) -> None:
-        """Start from torchvision's weights, with the stem converted to BGR levels.
+    def _load_imagenet(self, pretrained: Pretrained) -> None:
+        """Take a Caffe-style DeepLab file as it is, or torchvision's weights with a converted stem.
 
-        They were trained with `layer2.0`'s stride on the 3x3, so that block starts approximate.
+        Those were trained with `layer2.0`'s stride on the 3x3, so that block starts approximate.
         """
-        state = timm.create_model("resnet101.tv_in1k", pretrained=True, num_classes=0).state_dict()
-        std = 255 * torch.tensor(timm.data.IMAGENET_DEFAULT_STD).view(1, 3, 1, 1)
-        state["conv1.weight"] = (state["conv1.weight"] / std).flip(1)
+        saved = load_state_dict(pretrained) if isinstance(pretrained, str) else {}
+        if "Scale.conv1.weight" in saved:
+            state = {key.removeprefix("Scale."): value for key, value in saved.items()}
+            state = {key: value for key, value in state.items() if "conv2d_list" not in key}
+        else:
+            state = timm_model("resnet101.tv_in1k", pretrained, num_classes=0).state_dict()
+            std = torch.tensor(IMAGENET_STD).view(1, 3, 1, 1)
+            state["conv1.weight"] = (state["conv1.weight"] / std).flip(1)
         self.load_state_dict(self.state_dict() | state)
+
+    def use_heads(self, count: int) -> None:
+        self.head_count = count
+        self.layer5.requires_grad_(count > 1)
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         x = self.maxpool(self.bn1(self.conv1(normalised)).relu_())

@@ -1,16 +1,17 @@
 """The real-time segmenter: a timm encoder under a thin top-down decoder."""
 
-from typing import Any
+from collections.abc import Sequence
 
-import timm
 import torch
 import torch.nn.functional as F
 from timm.models._efficientnet_blocks import ConvBnAct
 from torch import Tensor, nn
 
+from .pretrained import Pretrained, timm_model
 from .segmenter import Segmenter
 
 WIDTH = 96
+_STRIDES = (4, 8, 16, 32)
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Sequential:
@@ -27,8 +28,8 @@ def _separable(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Se
     return nn.Sequential(_conv(inputs, inputs, kernel, stride), _conv(inputs, outputs))
 
 
-def _enlarged(coarse: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(coarse, like.shape[2:], mode="bilinear", align_corners=False)
+def _resized(features: Tensor, shape: Sequence[int]) -> Tensor:
+    return F.interpolate(features, list(shape), mode="bilinear", align_corners=False)
 
 
 class Decoder(nn.Module):
@@ -47,8 +48,8 @@ class Decoder(nn.Module):
 
     def forward(self, features: list[Tensor]) -> Tensor:
         at4, at8, at16, at32 = features
-        x = self.merge16(_enlarged(self.context(at32), at16) + self.lateral16(at16))
-        x = self.merge8(_enlarged(x, at8) + self.lateral8(at8) + self.detail(at4))
+        x = self.merge16(_resized(self.context(at32), at16.shape[2:]) + self.lateral16(at16))
+        x = self.merge8(_resized(x, at8.shape[2:]) + self.lateral8(at8) + self.detail(at4))
         logits: Tensor = self.classifier(x)
         return logits
 
@@ -57,24 +58,47 @@ class RealTimeSegmenter(Segmenter):
     align_corners = False  # the same rule at every size, so that crops train for whole frames
     resize_filter = "bilinear"
 
-    def __init__(self, encoder: str, classes: int, *, pretrained: bool) -> None:
+    def __init__(self, encoder: str, classes: int, *, pretrained: Pretrained) -> None:
         super().__init__()
-        self.encoder = timm.create_model(
-            encoder, pretrained=pretrained, features_only=True, out_indices=(1, 2, 3, 4)
+        with torch.device("meta"):  # only to learn its strides
+            probe = timm_model(encoder, False, features_only=True)
+        strides = probe.feature_info.reduction()
+        self.patch = 0 if set(_STRIDES) <= set(strides) else strides[-1]
+        """A plain transformer's patch size: all its features have that stride."""
+        last_at = {stride: index for index, stride in enumerate(strides)}
+        options = (
+            {"out_indices": 4, "dynamic_img_size": True}
+            if self.patch
+            else {"out_indices": [last_at[s] for s in _STRIDES]}
         )
-        settings: Any = self.encoder.pretrained_cfg
+        self.encoder = timm_model(encoder, pretrained, features_only=True, **options)
+        settings = self.encoder.pretrained_cfg
         mean, std = (tuple(255 * value for value in settings[key]) for key in ("mean", "std"))
         self.set_normalisation(mean, std)
         blocks = getattr(self.encoder, "blocks", None)
         if blocks is not None and isinstance(blocks[-1][-1], ConvBnAct):
             blocks[-1] = nn.Identity()  # MobileNets end by widening for their classifier
         with torch.no_grad():
-            features = self.encoder.eval()(torch.zeros(1, 3, 64, 64))
+            self.encoder.eval()
+            features = self._pyramid(torch.zeros(1, 3, 64, 64))
         self.encoder.train()
         self.decoder = Decoder([feature.shape[1] for feature in features], classes)
 
+    def _pyramid(self, normalised: Tensor) -> list[Tensor]:
+        if not self.patch:
+            return list(self.encoder(normalised))
+        shape = normalised.shape[2:]
+        whole_patches = [round(side / self.patch) * self.patch for side in shape]
+        features = self.encoder(_resized(normalised, whole_patches))
+        return [
+            _resized(feature, [-(-side // stride) for side in shape])
+            for feature, stride in zip(features, _STRIDES, strict=True)
+        ]
+
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
-        return [self.decoder(self.encoder(normalised))]
+        return [self.decoder(self._pyramid(normalised))]
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        return [(list(self.encoder.parameters()), 1.0), (list(self.decoder.parameters()), 5.0)]
+        """A transformer forgets its pretraining at the rate that suits a convolutional encoder."""
+        encoder, decoder = list(self.encoder.parameters()), list(self.decoder.parameters())
+        return [(encoder, 0.05 if self.patch else 1.0), (decoder, 5.0)]

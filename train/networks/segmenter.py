@@ -13,7 +13,7 @@ class Segmenter(nn.Module):
 
     align_corners: ClassVar[bool]
     resize_filter: ClassVar[Filter]
-    head_count: ClassVar[int] = 1
+    head_count = 1
     mean: Tensor
     std: Tensor
     bgr: bool
@@ -26,9 +26,13 @@ class Segmenter(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1), persistent=False)
 
+    def use_heads(self, count: int) -> None:
+        """Train with at most this many heads."""
+
     def forward(self, rgb: Tensor) -> list[Tensor]:
         normalised = (rgb - self.mean) / self.std
-        return self.heads(normalised.flip(1) if self.bgr else normalised, auxiliary=self.training)
+        auxiliary = self.training and self.head_count > 1
+        return self.heads(normalised.flip(1) if self.bgr else normalised, auxiliary=auxiliary)
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         raise NotImplementedError

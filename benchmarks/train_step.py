@@ -1,0 +1,102 @@
+"""One AdvEnt step of DeepLab-v2, beside a plain eager loop written to the paper's recipe.
+
+Each side has its own process, as ours tunes the allocator. On a CPU, the images are half size.
+"""
+
+import math
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from measuring import print_table
+
+from adventrt.train.config import resolve_config
+from adventrt.train.data.batches import Batch
+from adventrt.train.loop import tune_for_training
+from adventrt.train.methods import Objective
+from adventrt.train.networks import DEEPLAB, build_segmenter
+from adventrt.train.networks.discriminator import discriminator
+from adventrt.train.ranks import Ranks
+from adventrt.train.trainer import Trainer
+
+ON_GPU = torch.cuda.is_available()
+DEVICE, SHRINK, STEPS = (torch.device("cuda"), 1, 20) if ON_GPU else (torch.device("cpu"), 2, 3)
+
+
+def plain(batch: Batch) -> Callable[[], object]:
+    torch.backends.cudnn.benchmark = True
+    network = build_segmenter(DEEPLAB, 19).to(DEVICE)
+    judges = [discriminator(19).to(DEVICE) for _ in range(2)]
+    groups = [{"params": p, "lr": 2.5e-4 * multiple} for p, multiple in network.parameter_groups()]
+    optimizers = [torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4)]
+    optimizers += [torch.optim.Adam(judge.parameters(), 1e-4, (0.9, 0.99)) for judge in judges]
+
+    def predict(rgb: torch.Tensor) -> list[torch.Tensor]:
+        heads = network(rgb.to(DEVICE).permute(0, 3, 1, 2).contiguous().float())
+        return [
+            F.interpolate(z, rgb.shape[1:3], mode="bilinear", align_corners=True) for z in heads
+        ]
+
+    def verdict(judge: torch.nn.Module, logits: torch.Tensor, domain: int) -> torch.Tensor:
+        log_p = logits.log_softmax(1)
+        out = judge(-log_p.exp() * log_p / math.log(19))
+        return F.binary_cross_entropy_with_logits(out, torch.full_like(out, domain))
+
+    def step() -> None:
+        source, labels = predict(batch.source), batch.labels.to(DEVICE).long()
+        sum(
+            w * F.cross_entropy(z, labels) for w, z in zip((1, 0.1), source, strict=True)
+        ).backward()
+        target = predict(batch.target)
+        pairs = zip((0.001, 0.0002), judges, target, strict=True)
+        sum(w * verdict(judge.requires_grad_(False), z, 0) for w, judge, z in pairs).backward()
+        for domain, heads in enumerate((source, target)):
+            for judge, z in zip(judges, heads, strict=True):
+                (verdict(judge.requires_grad_(True), z.detach(), domain) / 2).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return step
+
+
+def ours(batch: Batch) -> Callable[[], object]:
+    tune_for_training(DEVICE)
+    config = resolve_config("gta5-resnet101-advent", {"compile": ON_GPU})
+    trainer = Trainer(
+        Objective(config, build_segmenter(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
+    )
+    return lambda: trainer.train_step([batch])
+
+
+def seconds_a_step(side: str) -> float:
+    source, target = (
+        torch.randint(256, (1, height // SHRINK, width // SHRINK, 3), dtype=torch.uint8)
+        for width, height in ((1280, 720), (1024, 512))
+    )
+    batch = Batch(source, source[..., 0] % 19, target, target, target[..., 0] < 0)
+    step, times = {"plain": plain, "ours": ours}[side](batch), []
+    for _ in range(1 + STEPS):
+        started = perf_counter()
+        step()
+        if ON_GPU:
+            torch.cuda.synchronize()
+        times.append(perf_counter() - started)
+    return statistics.median(times[1:])
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(seconds_a_step(sys.argv[1]))
+    else:
+        times = {
+            s: float(subprocess.check_output([sys.executable, __file__, s]))
+            for s in ("ours", "plain")
+        }
+        rows = [(side, f"{t:.3f}", f"{t / times['ours']:.2f}x") for side, t in times.items()]
+        print_table(f"One AdvEnt step on {DEVICE}", ("Loop", "Seconds", "Against ours"), rows)

@@ -1,0 +1,59 @@
+"""Checking a labelled set before the first step, and counting its classes on the way."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...cpp_ops.cpu import usable_cores
+from ...runtime.bundle import sha256
+from ...runtime.console import progress
+from ...runtime.errors import AdventrtError
+from ...runtime.files import atomic, user_cache
+from ...runtime.images import image_shape
+from .labelled import LabelledSet, check_same_view
+
+_WORTH_CACHING = 1000  # images
+
+
+def _scan(data: LabelledSet) -> NDArray[np.int64]:
+    def count(index: int) -> NDArray[np.int64]:
+        image, mask_file = data.pairs[index]
+        mask = data.read_mask(mask_file)
+        check_same_view(image, image_shape(image), mask.shape)
+        histogram = cv2.calcHist([mask], [0], None, [256], [0, 256])
+        return histogram.ravel()[: len(data.classes)].astype(np.int64)
+
+    rows = []
+    with (
+        ThreadPoolExecutor(usable_cores()) as pool,
+        progress("Checking labels", len(data)) as advance,
+    ):
+        for row in pool.map(count, range(len(data))):
+            rows.append(row)
+            advance()
+    if not np.any(rows):
+        raise AdventrtError(f"every labelled pixel in {data.name} is ignored; check its masks")
+    return np.stack(rows)
+
+
+def count_pixels(data: LabelledSet) -> NDArray[np.int64]:
+    """Pixels by image and class. Every mask and every image's header is read.
+
+    A large set's answer is cached until one of its files changes.
+    """
+    if len(data) < _WORTH_CACHING:
+        return _scan(data)
+    stats = ((str(file), file.stat()) for pair in data.pairs for file in pair)
+    key = repr((data.classes, data.read_mask, [(n, s.st_size, s.st_mtime_ns) for n, s in stats]))
+    cached = user_cache() / "labels" / f"{sha256(key.encode(errors='replace'))}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.asarray(np.load(cached))
+    counts = _scan(data)
+    with suppress(OSError):  # with no home to write to, it is only slower next time
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(cached) as file:
+            np.save(file, counts)
+    return counts
