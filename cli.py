@@ -16,7 +16,16 @@ Report = dict[str, Any]
 EXTRAS = {
     **dict.fromkeys(("onnx", "onnx_ir", "sympy"), "export"),
     **dict.fromkeys(
-        ("torch", "timm", "safetensors", "tensorboard", "matplotlib", "tomli", "onnxscript"),
+        (
+            "torch",
+            "timm",
+            "safetensors",
+            "tensorboard",
+            "matplotlib",
+            "tomli",
+            "onnxscript",
+            "pycocotools",
+        ),
         "train",
     ),
 }
@@ -31,7 +40,10 @@ backend_option = click.option(
 model_option = click.option(
     "--model",
     metavar="BUNDLE",
-    help="A bundle, or `starter`. Default: the newest under bundles/, else the starter model.",
+    help="A bundle, or `starter`. Default: the newest segmenter under bundles/, else `starter`.",
+)
+detector_option = click.option(
+    "--detector", metavar="BUNDLE", help="A detector to run beside the segmenter."
 )
 threads_option = click.option(
     "--threads", type=click.IntRange(1), help="CPU threads. Default: every core."
@@ -93,7 +105,7 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
 @click.option("--target", metavar="PATH...", multiple=True, help="Unlabelled folders or videos.")
 @click.argument("more_targets", nargs=-1, metavar="")
 @click.option("--val", metavar="DATA", help="Labelled frames to score the final model on.")
-@click.option("--task", help="segment.")
+@click.option("--task", help="segment (the default) or detect.")
 @click.option(
     "--method", help="source; or minent, er, cp, advent, pseudo, mix, mic, distill, joined with +."
 )
@@ -178,6 +190,8 @@ def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
 @command("infer")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @model_option
+@detector_option
+@click.option("--min-score", type=float, help="The lowest score of a box. Default: 0.3.")
 @click.option("--out", metavar="DIR", help="Default: a new folder under outputs/.")
 @click.option(
     "--save",
@@ -199,6 +213,7 @@ def infer_command(sources: tuple[str, ...], **options: Any) -> Report:
 @command("bench")
 @click.argument("source", required=False)
 @model_option
+@detector_option
 @click.option("--max-frames", type=click.IntRange(1), help="Default: 100.")
 @device_option
 @backend_option

@@ -42,10 +42,10 @@ def seeded_deeplab(path: Path) -> Path:
     """A file in the published layout, whose random weights give logits of a usual spread."""
     import torch
 
-    from adventrt.train.networks import DEEPLAB, build_segmenter
+    from adventrt.train.networks import DEEPLAB, build_network
 
     torch.manual_seed(0)
-    state = build_segmenter(DEEPLAB, 19).state_dict()
+    state = build_network(DEEPLAB, 19).state_dict()
     for key, value in state.items():
         if value.ndim == 4:
             gain = 0.02 if key == "conv1.weight" else 1

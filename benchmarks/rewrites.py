@@ -13,12 +13,12 @@ from adventrt.export.rewrites import pool_globally, widen_atrous_heads
 from adventrt.export.tracing import to_onnx
 from adventrt.runtime.backends.ort import open_session
 from adventrt.runtime.frames import Size
-from adventrt.train.networks import DEEPLAB, build_segmenter
+from adventrt.train.networks import DEEPLAB, build_network
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    light = tidied(to_onnx(build_segmenter("mobilenetv3", 11), Size(640, 352)))
-    deeplab = tidied(to_onnx(build_segmenter(DEEPLAB, 19), Size(1024, 512)))
+    light = tidied(to_onnx(build_network("mobilenetv3", 11), Size(640, 352)))
+    deeplab = tidied(to_onnx(build_network(DEEPLAB, 19), Size(1024, 512)))
     head = tidied(Extractor(deeplab).extract_model(convolutions(deeplab)[-1].input[:1], ["logits"]))
     rows = []
     for title, model, rewrite in (

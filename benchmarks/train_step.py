@@ -19,7 +19,7 @@ from adventrt.train.config import resolve_config
 from adventrt.train.data.batches import Batch
 from adventrt.train.loop import tune_for_training
 from adventrt.train.methods import Objective
-from adventrt.train.networks import DEEPLAB, build_segmenter
+from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.networks.discriminator import discriminator
 from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
@@ -30,7 +30,7 @@ DEVICE, SHRINK, STEPS = (torch.device("cuda"), 1, 20) if ON_GPU else (torch.devi
 
 def plain(batch: Batch) -> Callable[[], object]:
     torch.backends.cudnn.benchmark = True
-    network = build_segmenter(DEEPLAB, 19).to(DEVICE)
+    network = build_network(DEEPLAB, 19).to(DEVICE)
     judges = [discriminator(19).to(DEVICE) for _ in range(2)]
     groups = [{"params": p, "lr": 2.5e-4 * multiple} for p, multiple in network.parameter_groups()]
     optimizers = [torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4)]
@@ -69,7 +69,7 @@ def ours(batch: Batch) -> Callable[[], object]:
     tune_for_training(DEVICE)
     config = resolve_config("gta5-resnet101-advent", {"compile": ON_GPU})
     trainer = Trainer(
-        Objective(config, build_segmenter(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
+        Objective(config, build_network(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
     )
     return lambda: trainer.train_step([batch])
 

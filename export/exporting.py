@@ -21,9 +21,10 @@ from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
 from ..runtime.sources import StrPath
 from ..train.runs import newest_run
+from .gates import PRECISIONS
 from .graphs import layer_precisions, mean_of, tensor_shapes
 from .members import Member
-from .parity import GATES, run_graph
+from .parity import run_graph
 from .precision import in_precision
 from .receipt import Receipt
 from .rewrites import rewritten
@@ -124,8 +125,10 @@ def export(
 def _check_request(
     members: Sequence[Member], precision: str, *, trt: bool, torch: bool, has_frames: bool
 ) -> None:
-    if precision not in GATES:
-        raise AdventrtError(f"unknown --precision {precision!r}; choose from {', '.join(GATES)}")
+    if precision not in PRECISIONS:
+        raise AdventrtError(
+            f"unknown --precision {precision!r}; choose from {', '.join(PRECISIONS)}"
+        )
     for member in members:
         if member.precision != "fp32" and (len(members) > 1 or member.precision != precision):
             raise AdventrtError(

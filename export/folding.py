@@ -6,20 +6,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ..train.networks.segmenter import Segmenter
+from ..runtime.frames import Size
+from ..train.networks.network import Network
 
 
 class Folded(nn.Module):
-    """Nx3xHxW RGB in 0..255 to the main head's logits, with no BatchNorm left.
+    """Nx3xHxW RGB in 0..255 to the network's heads, with no BatchNorm left.
 
     The input's scale and channel order are in the first convolution. Its mean cannot be, because
     that convolution pads with zeros after the mean is taken off.
     """
 
-    def __init__(self, network: Segmenter) -> None:
+    def __init__(self, network: Network, example: Tensor) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
-        stem, pairs = _trace(self.network)
+        stem, pairs = _trace(self.network, example)
         for name, convolution in pairs.items():
             self._fold_norm(name, convolution)
         weight = stem.weight.flip(1) if network.bgr else stem.weight
@@ -42,31 +43,35 @@ class Folded(nn.Module):
         # timm's BatchNorm layers carry their activation.
         self.network.set_submodule(name, getattr(norm, "act", nn.Identity()))
 
-    def forward(self, rgb: Tensor) -> Tensor:
-        return self.network.heads(rgb - self.network.mean, auxiliary=False)[0]
+    def forward(self, rgb: Tensor) -> list[Tensor]:
+        return self.network.heads(rgb - self.network.mean, auxiliary=False)
 
 
-def deployable(network: Segmenter) -> nn.Module:
-    """`Folded`, unless the encoder is one that folding changes, as by standardising its weights."""
-    plain, folded = _MainHead(network).eval(), Folded(network)
-    rgb = 255 * torch.rand(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    with torch.no_grad():
-        expected = plain(rgb)
-        same = (folded(rgb) - expected).abs().max() <= 1e-3 * expected.abs().max()
-    return folded if same else plain
-
-
-class _MainHead(nn.Module):
-    def __init__(self, network: Segmenter) -> None:
+class _Deployed(nn.Module):
+    def __init__(self, heads: nn.Module, reader: nn.Module) -> None:
         super().__init__()
-        self.network = network
+        self.heads, self.reader = heads, reader
 
     def forward(self, rgb: Tensor) -> Tensor:
-        logits: Tensor = self.network(rgb)[0]
-        return logits
+        output: Tensor = self.reader(self.heads(rgb))
+        return output
 
 
-def _trace(network: Segmenter) -> tuple[nn.Conv2d, dict[str, nn.Conv2d]]:
+def deployable(network: Network, size: Size) -> nn.Module:
+    """From Nx3xHxW RGB to a bundle's output.
+
+    It is folded, unless that changes the encoder's answer, as when it standardises its weights.
+    """
+    probe = size if network.anchor_plan else Size(64, 64)  # SSD-300 takes only its own size
+    rgb = 255 * torch.rand(1, 3, *probe.shape, generator=torch.Generator().manual_seed(0))
+    folded = Folded(network.eval(), rgb)
+    with torch.no_grad():
+        expected = network(rgb)[0]
+        same = (folded(rgb)[0] - expected).abs().max() <= 1e-3 * expected.abs().max()
+    return _Deployed(folded if same else network, network.reader(size.shape)).eval()
+
+
+def _trace(network: Network, example: Tensor) -> tuple[nn.Conv2d, dict[str, nn.Conv2d]]:
     """The first convolution, and by name each BatchNorm that directly follows a convolution."""
     made: list[tuple[nn.Conv2d, Tensor]] = []
     pairs: dict[str, nn.Conv2d] = {}
@@ -79,7 +84,7 @@ def _trace(network: Segmenter) -> tuple[nn.Conv2d, dict[str, nn.Conv2d]]:
             pairs[names[module]] = made[-1][0]
 
     hooks = [module.register_forward_hook(note) for module in names]
-    network(torch.zeros(1, 3, 64, 64))
+    network(example)
     for hook in hooks:
         hook.remove()
     return made[0][0], pairs

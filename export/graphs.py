@@ -59,6 +59,18 @@ def convolutions(model: ModelProto) -> list[NodeProto]:
     return [node for node in model.graph.node if node.op_type == "Conv"]
 
 
+def after_last_convolutions(model: ModelProto) -> list[NodeProto]:
+    """The nodes that no convolution depends on. Those that are convolutions give the logits."""
+    feeding: set[str] = set()
+    nodes = []
+    for node in reversed(model.graph.node):
+        if feeding.isdisjoint(node.output):
+            nodes.append(node)
+        if node.op_type == "Conv" or not feeding.isdisjoint(node.output):
+            feeding.update(node.input)
+    return nodes
+
+
 def layer_precisions(model: ModelProto) -> dict[str, int]:
     """How many convolutions compute in each precision, going by the graph itself."""
     types, made_by = tensor_types(model), producers(model)

@@ -8,9 +8,9 @@ from onnx import ModelProto
 from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType, TensorsData
 
 from ..runtime.console import progress
-from ..runtime.frames import Rgb
+from ..runtime.frames import Logits, Rgb
 from .graphs import clone, convolutions, producers, tensor_shapes, tidied
-from .parity import Logits, run_graph
+from .parity import run_graph
 from .ranges import Ranges
 
 _FOR_TENSORRT = {
@@ -66,7 +66,7 @@ def quantise(model: ModelProto, ranges: Ranges, layers: Collection[str], target:
 
 
 def safest_first(
-    model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], target: str
+    model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], target: str, first_logit_row: int
 ) -> list[list[str]]:
     """Groups of layers, by the harm that quantising one alone does for the work that it saves."""
     shapes = tensor_shapes(model)
@@ -80,7 +80,7 @@ def safest_first(
     probes = [frames[i] for i in np.linspace(0, len(frames) - 1, _PROBE_FRAMES).astype(int)]
 
     def answers(graph: ModelProto) -> Logits:
-        logits = np.array(list(map(run_graph(graph, target), probes)))
+        logits = np.array(list(map(run_graph(graph, target), probes)))[:, first_logit_row:]
         powers = np.exp(logits - logits.max(1, keepdims=True))
         return np.asarray(powers / powers.sum(1, keepdims=True), np.float32)
 

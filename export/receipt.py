@@ -9,7 +9,8 @@ import numpy as np
 from ..runtime.bundle import Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
-from .parity import GATES, Network, compare
+from .gates import gate_for
+from .parity import Network
 from .samples import Samples
 
 
@@ -17,7 +18,8 @@ class Receipt:
     def __init__(
         self, sources: Sequence[Network], samples: Samples, interface: Interface, precision: str
     ) -> None:
-        self._samples, self._interface, self._gate = samples, interface, GATES[precision]
+        self._samples, self._interface = samples, interface
+        self._gate = gate_for(interface.task, precision)
         self._expected = []
         with progress("Running the source", len(samples.check)) as advance:
             for frame in samples.check:
@@ -38,7 +40,7 @@ class Receipt:
                 found.append(network(frame))
                 advance()
         if np.isfinite(found).all():
-            self.checks[name] = compare(
+            self.checks[name] = self._gate.compare(
                 self._expected, found[: len(samples.check)], self._interface
             )
             misses = self._gate.misses(self.checks[name])
@@ -49,7 +51,8 @@ class Receipt:
                 f"{name} misses its gate: {'; '.join(misses)}. Nothing was written; "
                 "use a higher --precision, or --frames with more varied footage"
             )
-        absent = [c for c in self._interface.classes if c not in self.checks[name]["class_iou"]]
+        seen = self.checks[name].get("class_cells") or self.checks[name].get("class_boxes", ())
+        absent = [c for c in self._interface.classes if c not in seen]
         if absent:
             self.unchecked["classes"] = f"classes that the frames hardly show: {', '.join(absent)}"
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..runtime.bundle import INPUT, OUTPUT
 from ..runtime.frames import Size
-from ..train.networks.segmenter import Segmenter
+from ..train.networks.network import Network
 from .folding import deployable
 from .graphs import IR_VERSION, OPSET
 
@@ -35,12 +35,12 @@ class _Mean(nn.ModuleList):
         return logits
 
 
-def to_onnx(network: Segmenter, size: Size) -> onnx.ModelProto:
+def to_onnx(network: Network, size: Size) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         program = torch.onnx.export(
-            _FromBytes(deployable(network)).eval(),
+            _FromBytes(deployable(network, size)).eval(),
             (torch.zeros(1, *size.shape, 3, dtype=torch.uint8),),
             input_names=[INPUT],
             output_names=[OUTPUT],
@@ -55,10 +55,12 @@ def to_onnx(network: Segmenter, size: Size) -> onnx.ModelProto:
     return model
 
 
-def to_program(networks: Sequence[Segmenter], size: Size) -> bytes:
+def to_program(networks: Sequence[Network], size: Size) -> bytes:
     """Its input is float 1x3xHxW, so that the back end may cast the whole program to FP16."""
     example = torch.zeros(1, 3, *size.shape)
-    program = torch.export.export(_Mean(map(deployable, networks)), (example,))
+    program = torch.export.export(
+        _Mean(deployable(network, size) for network in networks), (example,)
+    )
     program.example_inputs = None
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)

@@ -35,6 +35,7 @@ def bench(
     source: StrPath | None = None,
     *,
     model: StrPath | None = None,
+    detector: StrPath | None = None,
     max_frames: int = 100,
     device: str = "auto",
     backend: str = "auto",
@@ -43,7 +44,7 @@ def bench(
     """Two passes to labels and entropy: a frame at a time for latency, then overlapped for FPS."""
     generated = [] if source else [pattern_frame(_GENERATED_SIZE, seed) for seed in range(4)]
     with Predictor(
-        model or newest_bundle(), device=device, backend=backend, threads=threads
+        model or newest_bundle(), detector=detector, device=device, backend=backend, threads=threads
     ) as predictor:
         log.info(f"Model: {predictor}")
 

@@ -17,23 +17,29 @@ FORMAT = 1
 MANIFEST, ONNX, TORCH_PROGRAM, ENGINES = "model.json", "model.onnx", "model.pt2", "engines"
 CONTENTS = (MANIFEST, ONNX, TORCH_PROGRAM, ENGINES)
 INPUT, OUTPUT = "rgb", "logits"
+SEGMENT, DETECT = TASKS = "segment", "detect"
+CORNER_ROWS = 4
+"""A detector gives (5 + C) x 1 x anchors: corners, the background's logit, then the classes'."""
 STARTER = Path(__file__).with_name("starter")
 BUNDLES = Path("bundles")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Interface:
-    """What goes into a segmenter and how to read what comes out."""
+    """What goes into a network and how to read what comes out."""
 
     classes: tuple[str, ...]
     input_size: Size
     resize_filter: Filter
     align_corners: bool
     """The rule by which the logits are upsampled."""
+    task: str = SEGMENT
 
     def __post_init__(self) -> None:
-        if not 2 <= len(self.classes) <= MAX_CLASSES:
-            raise ValueError(f"{len(self.classes)} classes, not 2 to {MAX_CLASSES}")
+        if self.task not in TASKS:
+            raise ValueError(f"unknown task {self.task!r}")
+        if not 1 + (self.task == SEGMENT) <= len(self.classes) <= MAX_CLASSES:
+            raise ValueError(f"it cannot have {len(self.classes)} classes")
         if self.resize_filter not in get_args(Filter):
             raise ValueError(f"unknown resize filter {self.resize_filter!r}")
         if not isinstance(self.align_corners, bool):
@@ -54,7 +60,6 @@ class Bundle:
     notice: str = ""
     """Shown whenever the model is named, such as its terms of use."""
     receipt: dict[str, Any] = field(default_factory=dict)
-    task: str = "segment"
 
     def __str__(self) -> str:
         if self.path == STARTER:
@@ -67,7 +72,8 @@ class Bundle:
 
     @property
     def logits_shape(self) -> tuple[int, ...]:
-        return (1, len(self.interface.classes), *self.logits_size.shape)
+        others = CORNER_ROWS + 1 if self.interface.task == DETECT else 0
+        return (1, others + len(self.interface.classes), *self.logits_size.shape)
 
     def check_size(self, wanted: Size | None) -> None:
         if wanted and wanted != self.interface.input_size:
@@ -107,6 +113,7 @@ class Bundle:
                 input_size=Size.parse(content["input_size"]),
                 resize_filter=content["resize_filter"],
                 align_corners=content["align_corners"],
+                task=content["task"],
             )
             colours = tuple((r, g, b) for r, g, b in map(bytes, content["colours"]))
             if len(colours) != len(interface.classes):
@@ -118,7 +125,7 @@ class Bundle:
                 logits_size=Size(*map(int, content["logits_size"])),
                 sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
                 receipt=dict(content["receipt"]),
-                **{k: str(content[k]) for k in ("precision", "target", "notice", "task")},
+                **{k: str(content[k]) for k in ("precision", "target", "notice")},
             )
         except (KeyError, TypeError, ValueError, AdventrtError) as error:
             what = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
@@ -140,13 +147,17 @@ def is_bundle(name: StrPath) -> bool:
 
 
 def newest_bundle() -> Path:
-    return newest_with(BUNDLES, MANIFEST) or STARTER
+    """The newest segmenter."""
+    found = newest_with(BUNDLES, MANIFEST)
+    return next((path for path in found if Bundle.open(path).interface.task == SEGMENT), STARTER)
 
 
 def check_ensemble(members: dict[str, Interface]) -> None:
     """Members' logits are averaged cell by cell, so they must agree on what a cell means."""
     (first_name, first), *others = members.items()
     for name, other in others:
+        if DETECT in (first.task, other.task):
+            raise AdventrtError("only segmenters make an ensemble; give a detector on its own")
         for key, value in asdict(other).items():
             if value != getattr(first, key):
                 raise AdventrtError(

@@ -2,31 +2,28 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..cpp_ops import cpu
 from .backends import CpuNetwork
-from .bundle import Bundle
+from .bundle import DETECT, SEGMENT, Bundle
 from .errors import AdventrtError
-from .frames import Frame, Result, Rgb, Yuv420
+from .frames import Frame, Logits, Result, Rgb
 from .overlay import OverlayLayout
 
-_STAGES = ("resize", "network", "entropy", "overlay")
 _MOST_IN_FLIGHT = 4
 
 OpenNetwork = Callable[[Bundle, int], CpuNetwork]
 
 
 class CpuProcessor:
-    """Safe to call from several threads."""
+    """Safe to call from several threads. `bundles` are by task."""
 
-    def __init__(self, bundle: Bundle, open_network: OpenNetwork, threads: int) -> None:
-        self._bundle, self._interface, self._open_network = bundle, bundle.interface, open_network
-        self._network, self._threads = open_network(bundle, threads), threads
+    def __init__(self, bundles: dict[str, Bundle], open_network: OpenNetwork, threads: int) -> None:
+        self._bundles, self._open_network, self._threads = bundles, open_network, threads
+        self._networks = {task: open_network(bundle, threads) for task, bundle in bundles.items()}
         self.frames_in_flight = min(threads, _MOST_IN_FLIGHT)
         self.device = f"cpu ({threads} threads, {cpu.instruction_set()})"
 
@@ -39,39 +36,41 @@ class CpuProcessor:
         threads = self._threads - self.frames_in_flight + 1
         if threads == self._threads:
             return self
-        return CpuProcessor(self._bundle, self._open_network, threads)
+        return CpuProcessor(self._bundles, self._open_network, threads)
 
-    def _network_input(self, rgb: Rgb) -> Rgb:
+    def _network_input(self, rgb: Rgb, task: str) -> Rgb:
         if hasattr(rgb, "__cuda_array_interface__"):
             raise AdventrtError("the frame is on a GPU and the predictor is not; use device='cuda'")
-        size, kind = self._interface.input_size.shape, self._interface.resize_filter
+        interface = self._bundles[task].interface
+        size, kind = interface.input_size.shape, interface.resize_filter
         return cpu.resize(rgb, size, kind, threads=self._threads)[None]
 
-    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
-        return np.ascontiguousarray(self._network(self._network_input(rgb))[0], np.float32)
+    def logits(self, rgb: Rgb, task: str) -> Logits:
+        output = self._networks[task](self._network_input(rgb, task))
+        return np.ascontiguousarray(output[0], np.float32)
 
-    def process(self, frame: Frame, layout: OverlayLayout | None, *, maps: bool) -> Result:
-        rgb, threads, clock = frame.image, self._threads, [perf_counter()]
-        if isinstance(rgb, Yuv420):
-            rgb = rgb.rgb(threads)
-        network_input = self._network_input(rgb)
-        clock.append(perf_counter())
-        logits = self._network(network_input)[0]
-        clock.append(perf_counter())
-        shape = rgb.shape[:2]
-        labels, entropy = cpu.entropy_map(
-            logits, shape, self._interface.align_corners, threads=threads
-        )
-        totals = cpu.frame_totals(labels, entropy, threads=1)
-        clock.append(perf_counter())
-        overlay = None
-        if layout:
+    def process(
+        self, frame: Frame, layout: OverlayLayout | None, *, maps: bool
+    ) -> tuple[Result, Logits | None]:
+        """The segmenter's result, and the detector's output."""
+        threads, clock = self._threads, {"start": perf_counter()}
+        rgb = frame.rgb(threads)
+        inputs = {task: self._network_input(rgb, task) for task in self._networks}
+        clock["resize"] = perf_counter()
+        outputs = {task: network(inputs[task])[0] for task, network in self._networks.items()}
+        clock["network"] = perf_counter()
+        pair = totals = overlay = None
+        if SEGMENT in outputs:
+            corners = self._bundles[SEGMENT].interface.align_corners
+            pair = cpu.entropy_map(outputs[SEGMENT], frame.shape, corners, threads=threads)
+            totals = cpu.frame_totals(*pair, threads=1)
+            clock["entropy"] = perf_counter()
+        if layout and pair:
             picture = cpu.resize(rgb, layout.panel, threads=threads)
             overlay = cpu.draw_overlay(
-                picture, labels, entropy, layout.colours, layout.background, threads=threads
+                picture, *pair, layout.colours, layout.background, threads=threads
             )
-            clock.append(perf_counter())
-        stage_ms = {s: 1e3 * (b - a) for s, (a, b) in zip(_STAGES, pairwise(clock), strict=False)}
-        return Result(
-            frame.index, frame.time, frame.file, shape, totals, (labels, entropy), overlay, stage_ms
-        )
+            clock["overlay"] = perf_counter()
+        spans = (1e3 * np.diff(list(clock.values()))).tolist()
+        stage_ms = dict(zip(list(clock)[1:], spans, strict=True))
+        return frame.result(totals, pair, overlay, stage_ms), outputs.get(DETECT)

@@ -92,7 +92,7 @@ def clear_output(folder: Path, names: Sequence[str]) -> None:
         remove(folder / name)
 
 
-def newest_with(folder: Path, marker: str) -> Path | None:
-    """The subfolder whose `marker` file was written last."""
+def newest_with(folder: Path, marker: str) -> list[Path]:
+    """The subfolders that have a `marker` file, the one written last first."""
     found = [path for path in folder.glob(f"*/{marker}") if not path.parent.name.startswith(".")]
-    return max(found, key=lambda path: path.stat().st_mtime_ns).parent if found else None
+    return [path.parent for path in sorted(found, key=lambda path: -path.stat().st_mtime_ns)]

@@ -12,6 +12,7 @@ from ..cpp_ops.cpu import yuv_to_rgb
 from .errors import AdventrtError
 
 Rgb = NDArray[np.uint8]
+Logits = NDArray[np.float32]
 MAX_FRAME_SIDE = 8192
 
 
@@ -77,6 +78,27 @@ class Frame:
     """The frame's own file, within a folder of images."""
     pixel_aspect: Fraction = Fraction(1)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.image.shape[0], self.image.shape[1]
+
+    def rgb(self, threads: int | None = None) -> Any:
+        return self.image.rgb(threads) if isinstance(self.image, Yuv420) else self.image
+
+    def result(self, *findings: Any) -> "Result":
+        """`findings` are the fields of `Result` from `totals` on."""
+        return Result(self.index, self.time, self.file, self.shape, *findings)
+
+
+class Box(NamedTuple):
+    label: int
+    name: str
+    score: float
+    entropy: float
+    """Of its anchor's distribution over the classes and the background, from 0 to 1."""
+    xyxy: tuple[float, float, float, float]
+    """Left, top, right and bottom, in the frame's pixels."""
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -86,15 +108,19 @@ class Result:
     time: float
     file: str | None
     shape: tuple[int, int]
-    totals: NDArray[np.uint64] = field(repr=False)
-    """256 pixel counts by label, then the entropy's sum in units of 1 / 65535."""
+    totals: NDArray[np.uint64] | None = field(repr=False)
+    """256 pixel counts by label, then the entropy's sum in 1 / 65535. None with no segmenter."""
     maps: tuple[NDArray[np.uint8], NDArray[Any]] | None = field(repr=False)
     """Labels, and entropy as float32 or 16 bits. None if the maps were left on the GPU."""
     overlay: NDArray[np.uint8] | None = field(default=None, repr=False)
     """The overlay video's frame, as YUV 4:2:0 planes, if one was asked for."""
     stage_ms: dict[str, float] = field(default_factory=dict)
+    boxes: list[Box] | None = None
+    """Best first. None with no detector, or if its output was not finite."""
 
     def _map(self, which: int) -> NDArray[Any]:
+        if self.totals is None:
+            raise AdventrtError("a detector alone gives `boxes`, and no labels or entropy map")
         if self.maps is None:
             raise AdventrtError("this result was made without its maps; pass maps=True")
         return self.maps[which]
@@ -117,11 +143,17 @@ class Result:
 
     @property
     def mean_entropy(self) -> float:
+        """Over the pixels; with a detector alone, over its boxes."""
+        if self.totals is None:
+            entropies = [1.0] if self.boxes is None else [box.entropy for box in self.boxes]
+            return sum(entropies) / max(len(entropies), 1)
         return float(self.totals[-1]) / (65535 * self.shape[0] * self.shape[1])
 
     @property
     def label_shares(self) -> NDArray[np.float64]:
         """The share of the frame's pixels for each of the 256 label values."""
+        if self.totals is None:
+            return np.zeros(256)
         return np.divide(self.totals[:-1], self.shape[0] * self.shape[1], dtype=np.float64)
 
 

@@ -12,7 +12,7 @@ from ..cpp_ops.device import Device
 from ..cpp_ops.gpu import GpuKernels, in_order
 from ..cpp_ops.plans import Shape
 from .backends import GpuNetwork
-from .bundle import Bundle
+from .bundle import SEGMENT, Bundle
 from .overlay import OverlayLayout
 
 STAGES = ("upload", "resize", "network", "entropy", "download")
@@ -37,8 +37,7 @@ class Lane:
     def __init__(
         self,
         kind: LaneKind,
-        bundle: Bundle,
-        network: GpuNetwork,
+        models: dict[str, tuple[Bundle, GpuNetwork]],
         device: Device,
         stream: int,
         owner: ExitStack,
@@ -49,7 +48,7 @@ class Lane:
             return Mirrored(address or device.allocate(size, owner), host)
 
         self.kind, self.owner = kind, owner
-        shape, layout, interface = kind.shape, kind.layout, bundle.interface
+        shape, layout = kind.shape, kind.layout
         kernels = GpuKernels(device, stream, owner)
         self.events = {stage: (device.event(owner), device.event(owner)) for stage in STAGES}
 
@@ -61,18 +60,27 @@ class Lane:
         else:
             self.frame = mirrored((*shape, 3), np.uint8)
             rgb = self.frame.address
-        input_shape = interface.input_size.shape
-        before.append(
-            kernels.resize(rgb, shape, network.input_address, input_shape, interface.resize_filter)
-        )
+        self.logits: dict[str, Mirrored] = {}
+        """By task: a copy, as the next frame overwrites the network's own."""
+        for task, (bundle, network) in models.items():
+            wanted = bundle.interface.input_size.shape, bundle.interface.resize_filter
+            before.append(kernels.resize(rgb, shape, network.input_address, *wanted))
+            self.logits[task] = mirrored(bundle.logits_shape[1:], np.float32)
+        self.before_network = device.capture(in_order(*before), stream, owner)
+        self.after_network = in_order()
+        if SEGMENT not in models:
+            return
 
-        self.logits = mirrored(bundle.logits_shape[1:], np.float32, network.logits_address)
+        bundle, network = models[SEGMENT]
         self.labels, self.entropy = mirrored(shape, np.uint8), mirrored(shape, np.uint16)
         self.totals = mirrored(TOTALS_SHAPE, np.uint64)
         maps = (self.labels.address, self.entropy.address, shape)
         after = [
             kernels.entropy(
-                network.logits_address, self.logits.host.shape, *maps, interface.align_corners
+                network.logits_address,
+                bundle.logits_shape[1:],
+                *maps,
+                bundle.interface.align_corners,
             ),
             kernels.statistics(*maps, self.totals.address),
         ]
@@ -87,5 +95,4 @@ class Lane:
                     picture, layout.panel, *maps, layout.colours, canvas, layout.height
                 ),
             ]
-        self.before_network = device.capture(in_order(*before), stream, owner)
         self.after_network = device.capture(in_order(*after), stream, owner)

@@ -11,13 +11,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..cpp_ops.device import Device, Work
 from .backends import GpuNetwork
-from .bundle import Bundle
+from .bundle import DETECT, SEGMENT, Bundle
 from .errors import AdventrtError
-from .frames import Frame, Result, Yuv420
+from .frames import Frame, Logits, Result, Yuv420
 from .gpu_lane import Lane, LaneKind, Mirrored
 from .overlay import OverlayLayout
 
@@ -25,12 +24,14 @@ OpenNetwork = Callable[[Bundle, Device, int, ExitStack], GpuNetwork]
 
 
 class GpuProcessor:
-    """Safe to call from several threads. It does not own the device."""
+    """Safe to call from several threads. `bundles` are by task. It does not own the device."""
 
     frames_in_flight = 3
 
-    def __init__(self, bundle: Bundle, device: Device, open_network: OpenNetwork) -> None:
-        self._bundle, self._gpu, self.device = bundle, device, str(device)
+    def __init__(
+        self, bundles: dict[str, Bundle], device: Device, open_network: OpenNetwork
+    ) -> None:
+        self._gpu, self.device = device, str(device)
         self._queueing = threading.Lock()
         self._closed = False
         self._idle: queue.LifoQueue[Lane | None] = queue.LifoQueue()
@@ -38,7 +39,10 @@ class GpuProcessor:
             self._idle.put(None)
         with device.current(), ExitStack() as owner:
             self._up, self._compute, self._down = (device.stream(owner) for _ in range(3))
-            self._network = open_network(bundle, device, self._compute, owner)
+            self._models = {
+                task: (bundle, open_network(bundle, device, self._compute, owner))
+                for task, bundle in bundles.items()
+            }
             self._owned = owner.pop_all()
 
     @property
@@ -59,9 +63,7 @@ class GpuProcessor:
                         stale, lane = lane, None
                         if stale:
                             stale.owner.close()
-                        lane = Lane(
-                            kind, self._bundle, self._network, self._gpu, self._compute, owner
-                        )
+                        lane = Lane(kind, self._models, self._gpu, self._compute, owner)
                         lane.owner = owner.pop_all()
                 try:
                     yield lane
@@ -92,21 +94,29 @@ class GpuProcessor:
             np.copyto(host, image)
         return lambda: gpu.upload(address, host, self._up)
 
-    def _run(self, lane: Lane, image: Any, wanted: list[Mirrored]) -> None:
+    def _run(self, lane: Lane, image: Any, wanted: list[Mirrored], logits_of: str) -> None:
+        """Bring down the buffers in `wanted`, and one task's logits if there is such a model."""
         gpu, send = self._gpu, self._stage_input(lane, image)
-        # The next frame overwrites the logits, so they come down before it may start.
-        down = self._compute if any(buffer is lane.logits for buffer in wanted) else self._down
+        logits = lane.logits.get(logits_of)
+
+        def run_networks() -> None:
+            for task, (_, network) in self._models.items():
+                network.run()
+                if logits and task == logits_of:
+                    gpu.copy(
+                        logits.address, network.logits_address, logits.host.nbytes, self._compute
+                    )
 
         def fetch() -> None:
-            for address, host in wanted:
-                gpu.download(host, address, down)
+            for address, host in filter(None, (*wanted, logits)):
+                gpu.download(host, address, self._down)
 
         steps = (
             (self._up, send),
             (self._compute, lane.before_network),
-            (self._compute, self._network.run),
+            (self._compute, run_networks),
             (self._compute, lane.after_network),
-            (down, fetch),
+            (self._down, fetch),
         )
         with self._queueing:
             last_stream, last_end = self._up, None
@@ -119,25 +129,30 @@ class GpuProcessor:
                 last_stream, last_end = stream, end
         gpu.synchronize(last_end)
 
-    def logits(self, rgb: Any) -> NDArray[np.float32]:
+    def logits(self, rgb: Any, task: str) -> Logits:
         with self._lane(rgb, None) as lane:
-            self._run(lane, rgb, [lane.logits])
-            return lane.logits.host.copy()
+            self._run(lane, rgb, [], task)
+            return lane.logits[task].host.copy()
 
-    def process(self, frame: Frame, layout: OverlayLayout | None, *, maps: bool) -> Result:
+    def process(
+        self, frame: Frame, layout: OverlayLayout | None, *, maps: bool
+    ) -> tuple[Result, Logits | None]:
+        """The segmenter's result, and the detector's output."""
         with self._lane(frame.image, layout) as lane:
-            wanted = [lane.totals, *([lane.labels, lane.entropy] if maps else [])]
-            self._run(lane, frame.image, wanted + ([lane.canvas] if lane.canvas else []))
-            return Result(
-                frame.index,
-                frame.time,
-                frame.file,
-                lane.kind.shape,
-                lane.totals.host.sum(0),
-                (lane.labels.host.copy(), lane.entropy.host.copy()) if maps else None,
-                lane.canvas.host.copy() if lane.canvas else None,
+            wanted = {}
+            if SEGMENT in self._models:
+                wanted["totals"] = lane.totals
+                wanted |= {"labels": lane.labels, "entropy": lane.entropy} if maps else {}
+                wanted |= {"canvas": lane.canvas} if lane.canvas else {}
+            self._run(lane, frame.image, list(wanted.values()), DETECT)
+            got = {name: buffer.host.copy() for name, buffer in wanted.items()}
+            result = frame.result(
+                got["totals"].sum(0) if got else None,
+                (got["labels"], got["entropy"]) if "labels" in got else None,
+                got.get("canvas"),
                 {stage: self._gpu.elapsed_ms(*pair) for stage, pair in lane.events.items()},
             )
+            return result, lane.logits[DETECT].host.copy() if DETECT in lane.logits else None
 
     def close(self) -> None:
         """Wait for the frames in flight, then release everything."""

@@ -8,7 +8,8 @@ from time import perf_counter
 from typing import Any
 
 from ..cpp_ops.arguments import INVALID_LABEL
-from .bundle import ONNX, newest_bundle
+from .boxes import MIN_SCORE
+from .bundle import ONNX, SEGMENT, newest_bundle
 from .console import log, progress
 from .errors import AdventrtError
 from .files import check_output, unused_path
@@ -76,7 +77,7 @@ def write_results(
         frames = islice(source.frames(keep_yuv=True), max_frames)
         first = next(frames)
         layout = OverlayLayout.of(bundle, first) if "video" in kinds else None
-        output = OutputFolder(path, bundle, kinds, layout, source.rate)
+        output = OutputFolder(path, predictor, kinds, layout, source.rate)
         summary: dict[str, Any] = {
             "source": str(name),
             "out": str(path),
@@ -85,6 +86,8 @@ def write_results(
             "classes": predictor.classes,
             "complete": False,
         }
+        if detector := predictor.detector:
+            summary |= {"detector": str(detector), "detector_sha256": detector.sha256[ONNX]}
         total = min(filter(None, (source.expected_frames, max_frames)), default=None)
         maps, count, invalid = bool(output.map_kinds), 0, 0
         if total == 1:  # a lone frame gets every thread
@@ -102,14 +105,15 @@ def write_results(
             for encoded in results:
                 output.write(encoded, still=first.file is not None and total == 1)
                 count += 1
-                invalid += bool(encoded.result.totals[INVALID_LABEL])
+                no_boxes = detector is not None and encoded.result.boxes is None
+                invalid += bool(no_boxes or encoded.result.label_shares[INVALID_LABEL])
                 advance()
                 if interrupted():
                     break
             else:
                 summary["complete"] = True
     if invalid:
-        log.warning(f"{name}: the network's output was not finite on {invalid} frames (label 255)")
+        log.warning(f"{name}: a network's output was not finite on {invalid} frames")
     seconds = perf_counter() - started
     summary |= {
         "frames": count,
@@ -124,6 +128,8 @@ def write_results(
 def infer(
     *sources: StrPath,
     model: StrPath | None = None,
+    detector: StrPath | None = None,
+    min_score: float = MIN_SCORE,
     out: StrPath | None = None,
     save: str | Collection[str] = "video",
     max_frames: int | None = None,
@@ -144,8 +150,17 @@ def infer(
     folders = _folders(sources, out, overwrite)
     done = []
     with Predictor(
-        model or newest_bundle(), device=device, backend=backend, threads=threads
+        model or newest_bundle(),
+        detector=detector,
+        min_score=min_score,
+        device=device,
+        backend=backend,
+        threads=threads,
     ) as predictor:
+        if SEGMENT not in predictor.bundles and kinds & {"labels", "entropy"}:
+            raise AdventrtError(
+                f"{model} is a detector, with no maps to --save; give it as --detector"
+            )
         log.info(f"Model: {predictor}")
         with deferred_interrupts() as interrupted:
             for source, folder in zip(sources, folders, strict=True):

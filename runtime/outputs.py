@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image
 
 from ..cpp_ops.arguments import INVALID_LABEL
-from .bundle import Bundle
 from .files import atomic, clear_output, write_json
 from .frames import Result
 from .overlay import OverlayLayout
+from .predictor import Predictor
 from .sources import FRAMES, RESULT_IMAGES
 
 FORMAT = 1
@@ -36,14 +36,14 @@ class OutputFolder:
     def __init__(
         self,
         path: Path,
-        bundle: Bundle,
+        predictor: Predictor,
         kinds: Collection[str],
         layout: OverlayLayout | None,
         rate: Fraction,
     ) -> None:
-        self.path, self._classes = path, bundle.interface.classes
+        self.path, self._classes, self._detects = path, predictor.classes, bool(predictor.detector)
         self.map_kinds = [kind for kind in ("labels", "entropy") if kind in kinds]
-        self._palette = bytes(np.array(bundle.colours, np.uint8)).ljust(768, b"\xff")
+        self._palette = bytes(np.array(predictor.bundle.colours, np.uint8)).ljust(768, b"\xff")
         clear_output(path, CONTENTS)
         with ExitStack() as owner:
             # Unbuffered, so that each line reaches the file whole, in one write.
@@ -54,7 +54,7 @@ class OutputFolder:
             if layout:
                 from .video_writer import VideoWriter
 
-                video = VideoWriter(path / VIDEO, 2 * layout.panel[1], layout.height, rate)
+                video = VideoWriter(path / VIDEO, layout.width, layout.height, rate)
                 self._video = owner.enter_context(closing(video))
             self._owned = owner.pop_all()
 
@@ -99,6 +99,17 @@ class OutputFolder:
         }
         if shares[INVALID_LABEL]:
             record["invalid_share"] = float(shares[INVALID_LABEL])
+        if self._detects:
+            record["boxes"] = result.boxes and [
+                {
+                    "class": box.name,
+                    "label": box.label,
+                    "score": round(box.score, 4),
+                    "entropy": round(box.entropy, 4),
+                    "xyxy": [round(value, 2) for value in box.xyxy],
+                }
+                for box in result.boxes
+            ]
         if result.file is not None:
             record["file"] = result.file
         return record

@@ -1,6 +1,7 @@
-"""The overlay's layout: two panels side by side, above a legend."""
+"""The overlay's layout: two panels side by side above a legend, or one for a detector alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -8,17 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from ..cpp_ops import resize
 from ..cpp_ops.arguments import INVALID_LABEL
 from ..cpp_ops.plans import Shape
-from .bundle import Bundle
-from .frames import Frame
+from .bundle import DETECT, Bundle
+from .classes import Colour
+from .frames import Box, Frame, Rgb
 
 _WIDEST_PANEL, _NARROWEST_PANEL, _TALLEST_PANEL = 1280, 320, 1920
 _LEGEND_ROWS = 6
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.4
 _PAPER, _INK = (24, 24, 24), (235, 235, 235)
 _RGB_TO_YUV = np.array(  # limited-range BT.709, as the kernel writes; the last column is the offset
     [[0.1826, 0.6142, 0.0620, 16], [-0.1006, -0.3386, 0.4392, 128], [0.4392, -0.3989, -0.0403, 128]]
 )
+
+
+def _to_planes(rgb: Rgb) -> NDArray[np.uint8]:
+    y, u, v = cv2.split(cv2.transform(rgb, _RGB_TO_YUV))
+    u, v = (cv2.resize(c, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for c in (u, v))
+    planes = np.concatenate([y.ravel(), u.ravel(), v.ravel()], dtype=np.uint8)
+    return planes.reshape(-1, rgb.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +43,10 @@ class OverlayLayout:
     @property
     def height(self) -> int:
         return len(self.background) * 2 // 3
+
+    @property
+    def width(self) -> int:
+        return int(self.background.shape[1])
 
     @classmethod
     def of(cls, bundle: Bundle, frame: Frame) -> "OverlayLayout":
@@ -47,12 +62,44 @@ class OverlayLayout:
         levels = np.arange(256, dtype=np.uint8)
         colours[256:] = cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO).reshape(256, 3)[:, ::-1]
 
-        legend = _legend(bundle.interface.classes, colours, panel[1])
-        canvas = np.vstack([np.zeros((panel[0], 2 * panel[1], 3), np.uint8), legend])
-        y, u, v = cv2.split(cv2.transform(canvas, _RGB_TO_YUV))
-        u, v = (cv2.resize(c, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for c in (u, v))
-        planes = np.concatenate([y.ravel(), u.ravel(), v.ravel()], dtype=np.uint8)
-        return cls(panel, colours, planes.reshape(-1, 2 * panel[1]))
+        canvas = np.zeros((*panel, 3), np.uint8)
+        if bundle.interface.task != DETECT:
+            legend = _legend(bundle.interface.classes, colours, panel[1])
+            canvas = np.vstack([np.hstack([canvas, canvas]), legend])
+        return cls(panel, colours, _to_planes(canvas))
+
+    def plain(self, frame: Frame) -> NDArray[np.uint8]:
+        """The one panel of a detector alone."""
+        return _to_planes(resize(frame.rgb(1), self.panel, threads=1))
+
+    def draw_boxes(
+        self,
+        canvas: NDArray[np.uint8],
+        boxes: Sequence[Box],
+        colours: Sequence[Colour],
+        shape: Shape,
+    ) -> None:
+        """Onto the first panel, each under its class, score and entropy. `shape` is the frame's."""
+        height, width = self.panel
+        chroma = canvas[self.height :].reshape(2, self.height // 2, -1)[
+            :, : height // 2, : width // 2
+        ]
+        luma, scale = canvas[:height, :width], np.divide(self.panel, shape)[[1, 0, 1, 0]]
+        for box in reversed(boxes):
+            y, u, v = (_RGB_TO_YUV @ (*colours[box.label], 1)).tolist()
+            left, top, right, bottom = (2 * np.round(scale / 2 * box.xyxy)).astype(int).tolist()
+            text = f"{box.name} {box.score:.2f} H{box.entropy:.2f}"
+            (length, rise), _ = cv2.getTextSize(text, _FONT, _FONT_SCALE, 1)
+            x, base = max(min(left, width - length - 4), 0), max(top, rise + 6)
+            for plane, level, step in ((luma, y, 1), (chroma[0], u, 2), (chroma[1], v, 2)):
+                edge = np.array(
+                    [left, top, right, bottom, x, base - rise - 6, x + length + 4, base]
+                )
+                corners = (edge // step).reshape(4, 2).tolist()
+                cv2.rectangle(plane, corners[0], corners[1], (level,), 2 // step)
+                cv2.rectangle(plane, corners[2], corners[3], (level,), cv2.FILLED)
+            ink = 16 if y > 128 else 235
+            cv2.putText(luma, text, (x + 2, base - 3), _FONT, _FONT_SCALE, (ink,), 1, cv2.LINE_AA)
 
 
 def _legend(classes: tuple[str, ...], colours: NDArray[np.uint8], width: int) -> NDArray[np.uint8]:

@@ -4,22 +4,24 @@ import re
 import weakref
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from importlib import import_module
 from itertools import islice
+from time import perf_counter
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..cpp_ops.cpu import check_rgb, usable_cores
 from ..cpp_ops.device import DeviceError, has_driver, open_device
 from .backends import MODULES
-from .bundle import Bundle
+from .boxes import MIN_SCORE, find_boxes
+from .bundle import DETECT, Bundle
 from .console import log
 from .cpu_processor import CpuProcessor
 from .errors import AdventrtError
-from .frames import Frame, Result, check_frame_size
+from .frames import Frame, Logits, Result, check_frame_size
 from .gpu_processor import GpuProcessor
 from .overlay import OverlayLayout
 from .pipeline import overlapped
@@ -50,13 +52,29 @@ def _checked(rgb: Any) -> Any:
     return rgb
 
 
+def _by_task(model: StrPath, detector: StrPath | None) -> dict[str, Bundle]:
+    bundles = [Bundle.open(name) for name in (model, detector) if name is not None]
+    if detector is not None and bundles[1].interface.task != DETECT:
+        raise AdventrtError(f"--detector {detector} is a segmenter; give it as --model")
+    if detector is not None and bundles[0].interface.task == DETECT:
+        raise AdventrtError(
+            f"--model {model} is a detector too; give a segmenter, or no --detector"
+        )
+    return {bundle.interface.task: bundle for bundle in bundles}
+
+
 class Predictor:
-    """Labels and entropy for frames of any size. Any thread may call it, several at once."""
+    """Labels, entropy and boxes for frames of any size. Several threads may call it at once.
+
+    `model` is a segmenter, with or without a `detector` beside it, or a detector alone.
+    """
 
     def __init__(
         self,
         model: StrPath = "starter",
         *,
+        detector: StrPath | None = None,
+        min_score: float = MIN_SCORE,
         device: str = "auto",
         backend: str = "auto",
         threads: int | None = None,
@@ -64,7 +82,10 @@ class Predictor:
         kind, ordinal = parse_device(device)
         if backend != "auto" and backend not in MODULES:
             raise AdventrtError(f"unknown back end {backend!r}; choose auto, {', '.join(MODULES)}")
-        self.bundle = Bundle.open(model)
+        if not 0 < min_score < 1:
+            raise AdventrtError(f"--min-score is {min_score}; it must be between 0 and 1")
+        self.bundles, self._min_score = _by_task(model, detector), min_score
+        self.bundle, self.detector = next(iter(self.bundles.values())), self.bundles.get(DETECT)
         self.interface = self.bundle.interface
         self.classes = list(self.interface.classes)
         self._owned = ExitStack()
@@ -72,7 +93,8 @@ class Predictor:
 
         processor: CpuProcessor | GpuProcessor | None = None
         needs_gpu = kind == "cuda" or (kind == "auto" and backend == "tensorrt")
-        if needs_gpu or (kind == "auto" and self.bundle.target != "cpu" and has_driver()):
+        suits_gpu = any(bundle.target != "cpu" for bundle in self.bundles.values())
+        if needs_gpu or (kind == "auto" and suits_gpu and has_driver()):
             try:
                 processor = self._open_on_gpu(ordinal, backend)
             except (AdventrtError, DeviceError) as error:
@@ -84,7 +106,7 @@ class Predictor:
         if processor is None:
             self.backend = "onnxruntime" if backend == "auto" else backend
             on_cpu = _backend(self.backend).on_cpu
-            processor = CpuProcessor(self.bundle, on_cpu, threads or usable_cores())
+            processor = CpuProcessor(self.bundles, on_cpu, threads or usable_cores())
         self._processor: CpuProcessor | GpuProcessor | None = processor
         self.device = processor.device
 
@@ -94,7 +116,7 @@ class Predictor:
             device = owner.enter_context(closing(open_device(ordinal)))
             for name in MODULES if backend == "auto" else [backend]:
                 try:
-                    processor = GpuProcessor(self.bundle, device, _backend(name).on_gpu)
+                    processor = GpuProcessor(self.bundles, device, _backend(name).on_gpu)
                 except AdventrtError as error:
                     problems.append(f"{name}: {error}")
                     continue
@@ -107,10 +129,9 @@ class Predictor:
         raise AdventrtError("; ".join(problems))
 
     def __str__(self) -> str:
-        return (
-            f"{self.bundle} | device: {self.device} | back end: {self.backend}, "
-            f"{self.bundle.precision}"
-        )
+        names = " + ".join(map(str, self.bundles.values()))
+        precisions = " + ".join(bundle.precision for bundle in self.bundles.values())
+        return f"{names} | device: {self.device} | back end: {self.backend}, {precisions}"
 
     def _open_processor(self) -> CpuProcessor | GpuProcessor:
         if (processor := self._processor) is None:
@@ -121,15 +142,34 @@ class Predictor:
         """`rgb` is HxWx3 uint8: a NumPy array, or on a GPU a torch, CuPy or PyCUDA array too."""
         return self.process(Frame(_checked(rgb)))
 
-    def logits(self, rgb: Any) -> NDArray[np.float32]:
-        """The network's own CxHxW output, before upsampling."""
-        return self._open_processor().logits(_checked(rgb))
+    def logits(self, rgb: Any) -> Logits:
+        """`model`'s own output: for a segmenter CxHxW, before upsampling."""
+        return self._open_processor().logits(_checked(rgb), self.interface.task)
 
     def process(
         self, frame: Frame, layout: OverlayLayout | None = None, *, maps: bool = True
     ) -> Result:
         """`predict` for a source's frame. Without `maps`, they may be left on the GPU."""
-        return self._open_processor().process(frame, layout, maps=maps)
+        return self._process(self._open_processor(), frame, layout, maps)
+
+    def _process(
+        self,
+        processor: CpuProcessor | GpuProcessor,
+        frame: Frame,
+        layout: OverlayLayout | None,
+        maps: bool,
+    ) -> Result:
+        result, output = processor.process(frame, layout, maps=maps)
+        if self.detector is None or output is None:
+            return result
+        started = perf_counter()
+        boxes = find_boxes(output, self.detector.interface, frame.shape, self._min_score)
+        result.stage_ms["boxes"] = 1e3 * (perf_counter() - started)
+        overlay = result.overlay
+        if layout:
+            overlay = layout.plain(frame) if overlay is None else overlay
+            layout.draw_boxes(overlay, boxes or [], self.detector.colours, frame.shape)
+        return replace(result, overlay=overlay, boxes=boxes)
 
     def process_all(
         self,
@@ -144,7 +184,7 @@ class Predictor:
         streaming = processor.for_streams
         return overlapped(
             frames,
-            lambda frame: finish(streaming.process(frame, layout, maps=maps)),
+            lambda frame: finish(self._process(streaming, frame, layout, maps)),
             processor.frames_in_flight,
         )
 

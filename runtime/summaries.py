@@ -13,19 +13,22 @@ def _percent(value: float | None) -> str:
 
 
 def _eval(report: Report) -> str:
+    by_class, title = ("iou", "IoU") if "iou" in report else ("ap50", "AP at IoU 0.5")
     totals = {
+        "map50": "Mean",
+        "map": "COCO mAP",
         "miou": "mIoU",
         "miou16": "mIoU of 16",
         "miou13": "mIoU of 13",
         "error_auroc": "Error AUROC",
     }
     rows = [
-        *report["iou"].items(),
+        *report[by_class].items(),
         *((name, report[k]) for k, name in totals.items() if k in report),
     ]
     width = max(len(name) for name, _ in rows)
     lines = [f"{name:<{width}}  {_percent(value)}" for name, value in rows]
-    return "\n".join([f"IoU in percent, on {report['frames']} frames", *lines])
+    return "\n".join([f"{title} in percent, on {report['frames']} frames", *lines])
 
 
 def _train(report: Report) -> str:
@@ -35,13 +38,23 @@ def _train(report: Report) -> str:
     return "\n".join([*lines, f"Trained {report['steps']} steps. Next: adventrt export {run}"])
 
 
+def _agreement(check: Report) -> str:
+    if "box_agreement" in check:
+        count = sum(check["class_boxes"].values())
+        found = f"{check['box_agreement']:.1%} of {count} boxes agree" if count else "no box found"
+        return f"{found}, {check['box_iou_mean']:.1%} IoU by anchor"
+    return (
+        f"{check['label_agreement']:.3%} of labels agree, "
+        f"worst class {check['worst_class_iou']:.1%} IoU"
+    )
+
+
 def _export(report: Report) -> str:
     receipt = report["receipt"]
     layers = ", ".join(f"{count} {kind}" for kind, count in receipt["layers"].items())
     lines = [f"Convolutions: {layers}"]
     lines += [
-        f"{name}: {check['label_agreement']:.3%} of labels agree, worst class "
-        f"{check['worst_class_iou']:.1%} IoU, mean entropy error {check['entropy_error_mean']:.1e}"
+        f"{name}: {_agreement(check)}, mean entropy error {check['entropy_error_mean']:.1e}"
         for name, check in receipt["checks"].items()
     ]
     lines += [f"Not checked: {what}" for what in receipt["unchecked"].values()]

@@ -61,3 +61,30 @@ def run(tmp_path_factory, streets):
     settings = {"pretrained": False, "size": "128x64", "steps": 120, "lr": 3e-3, "batch": 4}
     train(source=streets / "clear", out=out, device="cpu", **settings)
     return out
+
+
+@pytest.fixture(scope="session")
+def box_streets(tmp_path_factory) -> Path:
+    folder = tmp_path_factory.mktemp("boxes") / "clear"
+    write_streets(folder, 24, Size(128, 96), fog=False, seed=0, boxes=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def detector_run(tmp_path_factory, box_streets):
+    """A light SSD that finds most of the cars in those streets."""
+    from adventrt.train import train
+
+    out = tmp_path_factory.mktemp("trained") / "detector"
+    settings = {"pretrained": False, "size": "128x96", "steps": 200, "lr": 2e-3, "batch": 4}
+    train(task="detect", source=box_streets, out=out, device="cpu", augment="none", **settings)
+    return out
+
+
+@pytest.fixture(scope="session")
+def detector(detector_run, box_streets):
+    from adventrt.export import export
+
+    out = detector_run.with_name("bundle")
+    export(detector_run, out=out, frames=box_streets, torch=True)
+    return out

@@ -1,6 +1,6 @@
 """Trained networks in PyTorch: from one of our runs, or from a published ADVENT file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +11,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..cpp_ops import resize
-from ..runtime.bundle import Interface
+from ..runtime.bundle import DETECT, SEGMENT, Interface
 from ..runtime.classes import CITYSCAPES, SYNTHIA
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Rgb, Size
 from ..runtime.predictor import parse_device
 from ..runtime.sources import StrPath
-from .networks import DEEPLAB, build_segmenter
-from .networks.segmenter import Segmenter
+from .networks import DEEPLAB, build_network
+from .networks.network import Network
 from .runs import CONFIG, WEIGHTS, Run
 
 _PUBLISHED_SIZE = Size(1024, 512)
@@ -39,7 +39,7 @@ def pick_device(name: str) -> torch.device:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    network: Segmenter
+    network: Network
     arch: str
     classes: tuple[str, ...]
     size: Size
@@ -51,14 +51,16 @@ class Checkpoint:
             input_size=self.size,
             resize_filter=self.network.resize_filter,
             align_corners=self.network.align_corners,
+            task=DETECT if self.network.anchor_plan else SEGMENT,
         )
 
     @torch.inference_mode()
     def logits(self, rgb: Rgb) -> NDArray[np.float32]:
-        """CxHxW logits for a frame of any size."""
+        """What its bundle would give, for a frame of any size."""
         resized = torch.tensor(resize(rgb, self.size.shape, self.network.resize_filter))
         batch = resized.to(self.network.mean.device)[None].permute(0, 3, 1, 2).float()
-        return np.ascontiguousarray(self.network.eval()(batch)[0][0].cpu().numpy())
+        output = self.network.reader(self.size.shape)(self.network.eval()(batch))
+        return np.ascontiguousarray(output[0].cpu().numpy())
 
 
 def _drop_untrained_branches(state: dict[str, Tensor], path: Path) -> None:
@@ -83,7 +85,7 @@ def _load_published(path: Path, size: Size | None) -> Checkpoint:
         state = {key.removeprefix("module."): value for key, value in saved.items()}
         count = len(state["layer6.conv2d_list.0.bias"])
         _drop_untrained_branches(state, path)
-        network = build_segmenter(DEEPLAB, count)
+        network = build_network(DEEPLAB, count)
         network.load_state_dict(state)
     except Exception as error:  # unpickling a stranger's file can raise anything
         raise AdventrtError(
@@ -105,7 +107,9 @@ def load_checkpoint(name: StrPath, size: Size | None = None) -> Checkpoint:
     if not (folder / WEIGHTS).is_file():
         raise AdventrtError(f"{folder} has not finished; run `adventrt train --resume {folder}`")
     run = Run.open(folder)
-    network = build_segmenter(run.config.arch, len(run.classes))
+    if size and run.config.task == DETECT:  # SSD-300 has one size
+        replace(run.config, size=size, source_size=None, method="source", teacher="")
+    network = build_network(run.config.arch, len(run.classes), run.config.task)
     try:
         network.load_state_dict(load_file(folder / WEIGHTS))
     except (SafetensorError, RuntimeError) as error:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ..runtime.bundle import DETECT, TASKS
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Size
 from ..runtime.sources import StrPath
@@ -17,14 +18,18 @@ else:
 
 RECIPES = Path(__file__).with_name("recipes")
 _CHOICES: dict[str, tuple[Any, ...]] = {
-    "task": ("segment",),
+    "task": TASKS,
     "precision": ("auto", "fp32", "bf16", "fp16"),
     "levels": (1, 2),
     "augment": ("none", "light", "hard"),
     "optimizer": ("adamw", "sgd"),
 }
-_TERMS = ("minent", "er", "cp", "advent", "pseudo", "mix", "mic", "distill")
-_SELF_TAUGHT = ("pseudo", "mix", "mic")
+_TERMS = ("minent", "er", "cp", "advent", "pseudo", "teach", "mix", "mic", "distill")
+_PIXELS_ONLY = {"cp", "pseudo", "distill"}
+TAUGHT = {"teach", "mix", "mic"}
+"""The terms that take labels from a teacher."""
+_SELF_TAUGHT = {"pseudo", *TAUGHT}
+_SSD300 = "ssd300-vgg16"
 _AT_LEAST_ONE = ("steps", "accumulate", "batch", "loss_stride", "save_every")
 _AT_MOST_ONE = (
     "rare_class_crops",
@@ -110,19 +115,24 @@ class TrainConfig:
             raise AdventrtError(
                 f"unknown method {term!r}; choose source, or join any of {', '.join(_TERMS)} with +"
             )
+        for term in _PIXELS_ONLY.intersection(self.terms) if self.task == DETECT else ():
+            raise AdventrtError(f"{term} is for segmenters; leave it out of a detector's --method")
         if "er" in self.terms and "minent" not in self.terms:
             raise AdventrtError("er is MinEnt's entropy range; write --method minent+er")
         if "distill" in self.terms and not self.teacher:
             raise AdventrtError("distill learns from a trained model; add --teacher RUN")
-        if self.teacher and {"distill", "mix", "mic"}.isdisjoint(self.terms):
-            raise AdventrtError("--teacher is for the methods distill, mix and mic; add one")
+        if self.teacher and {"distill", *TAUGHT}.isdisjoint(self.terms):
+            raise AdventrtError("--teacher is for the methods distill, teach, mix and mic; add one")
         views = self.view_of(self.source_size or self.size), self.view_of(self.size)
+        if self.arch == _SSD300 and {self.size, *views} != {Size(300, 300)}:
+            raise AdventrtError(f"{_SSD300} takes 300x300; leave out --size and the recipe's crop")
         if "mix" in self.terms and views[0] != views[1]:
             raise AdventrtError(
                 f"mix pastes source views ({views[0]}) into target views ({views[1]}); "
                 "give both one size with --size, or with a recipe's crop"
             )
-        if "advent" in self.terms and min(map(min, views)) < 32 * self.loss_stride:
+        too_small = self.task != DETECT and min(map(min, views)) < 32 * self.loss_stride
+        if "advent" in self.terms and too_small:
             raise AdventrtError(
                 f"AdvEnt's discriminator needs {32 * self.loss_stride} pixels a side, and the "
                 f"training views have {min(map(min, views))}; raise --size or the recipe's crop"
@@ -160,14 +170,18 @@ def _converted(key: str, value: Any) -> Any:
         return Size.parse(value)
     if key == "target":
         return tuple(map(str, value if isinstance(value, list | tuple) else [value]))
-    kind = type(defaults[key])
+    kind: type = type(defaults[key])
     if kind is str and isinstance(value, Path):
         value = str(value)
     elif kind is float and type(value) is int:
         value = float(value)
     if type(value) is not kind:
         raise AdventrtError(f"{key} is {value!r}; it must be of type {kind.__name__}")
-    return value.strip().lower() if kind is str and key in (*_CHOICES, "arch", "method") else value
+    return (
+        value.strip().lower()
+        if isinstance(value, str) and key in (*_CHOICES, "arch", "method")
+        else value
+    )
 
 
 def read_recipe(name: StrPath) -> dict[str, Any]:
@@ -187,17 +201,18 @@ def resolve_config(recipe: StrPath | None, flags: dict[str, Any]) -> TrainConfig
     chosen = read_recipe(recipe) if recipe else {}
     chosen |= {key: _converted(key, value) for key, value in flags.items()}
     arch = chosen.get("arch", TrainConfig.arch)
-    base: dict[str, Any] = {}
-    if arch.startswith("deeplab") and (RECIPES / f"{arch}.toml").is_file():
-        base = read_recipe(arch)
+    detects = chosen.get("task") == DETECT or arch == _SSD300
+    base = read_recipe("detect") if detects else {}
+    if arch.startswith(("deeplab", "ssd")) and (RECIPES / f"{arch}.toml").is_file():
+        base |= read_recipe(arch)
     elif not chosen.get("source"):
-        base = read_recipe("streets")
+        base |= read_recipe("streets")
     if "size" in chosen:
         base.pop("source_size", None)
     if chosen.get("init") or chosen.get("teacher"):  # the labels to learn from are good already
         base["self_training_start"] = 0.0
     if chosen.get("teacher"):
-        base["method"] = "distill"
+        base["method"] = "teach" if detects else "distill"
     elif chosen.get("source") and not chosen.get("target"):
         base["method"] = "source"
     return TrainConfig(**base | chosen)

@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cpp_ops import entropy_map
+from ..runtime.boxes import find_boxes
 from ..runtime.bundle import Interface, check_ensemble, is_bundle
 from ..runtime.console import log, progress
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Rgb, Size
 from ..runtime.predictor import Predictor
 from ..runtime.sources import StrPath
-from .data.labelled import IGNORE, LabelledSet
-from .data.layouts import open_labelled
+from .box_metrics import BoxScores
+from .data import open_data
+from .data.labelled import IGNORE, BoxSet, MaskSet
 from .metrics import Scores
+
+_LOWEST_SCORE = 0.01  # AP needs the doubtful boxes too
 
 
 class Model(Protocol):
@@ -27,18 +31,25 @@ class Model(Protocol):
     def logits(self, rgb: Rgb) -> NDArray[np.float32]: ...
 
 
-def score(members: Sequence[Model], data: LabelledSet) -> Scores:
-    """Score the mean of the members' logits, upsampled to each label's size."""
+def score(members: Sequence[Model], data: MaskSet | BoxSet) -> Scores | BoxScores:
+    """Score the mean of the members' logits, at the size of each frame's labels."""
     interface = members[0].interface
     table = data.ids_in(interface.classes)
     if unknown := [name for index, name in enumerate(data.classes) if table[index] == IGNORE]:
-        log.warning(f"The model has no class {', '.join(unknown)}; those pixels are ignored")
-    scores = Scores(interface.classes)
+        log.warning(f"The model has no class {', '.join(unknown)}; their labels are ignored")
+    scores = (BoxScores if isinstance(data, BoxSet) else Scores)(interface.classes)
     with progress("Scoring", len(data)) as advance:
         for index in range(len(data)):
-            rgb, mask = data.read(index)
+            rgb, truth = cast(tuple[Rgb, Any], data.read(index))
             logits = np.mean([member.logits(rgb) for member in members], axis=0)
-            scores.add(table[mask], *entropy_map(logits, mask.shape, interface.align_corners))
+            if isinstance(scores, BoxScores):
+                labels = table[truth[:, 4].astype(int)]
+                truth = np.column_stack(
+                    [truth[:, :4], labels, truth[:, 5] + (labels == IGNORE) > 0]
+                )
+                scores.add(truth, find_boxes(logits, interface, rgb.shape[:2], _LOWEST_SCORE) or [])
+            else:
+                scores.add(table[truth], *entropy_map(logits, truth.shape, interface.align_corners))
             advance()
     return scores
 
@@ -53,7 +64,6 @@ def evaluate(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Score a model, or an ensemble of several; with none, the starter model."""
-    folder = open_labelled(data, "val", only)
     if plot and Path(plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise AdventrtError(f"--plot {plot} must end in .png, .svg or .pdf")
     if plot and Path(plot).exists() and not overwrite:
@@ -76,7 +86,7 @@ def evaluate(
                 log.info(f"Model: {name} | device: {chosen} | back end: PyTorch")
                 members.append(checkpoint)
         check_ensemble({str(n): m.interface for n, m in zip(models, members, strict=True)})
-        scores = score(members, folder)
+        scores = score(members, open_data(members[0].interface.task, data, "val", only))
     if plot:
         from .plots import plot_scores
 

@@ -4,15 +4,19 @@ import json
 import time
 from collections import defaultdict
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from ..cpp_ops import entropy_map
+from ..runtime.boxes import find_boxes
 from ..runtime.classes import class_colours
 from ..runtime.files import atomic
-from .networks.segmenter import Segmenter
+from ..runtime.frames import Size
+from .checkpoints import Checkpoint
+from .networks.network import Network
 from .runs import METRICS, TENSORBOARD, Run
 
 _PICTURES = 4
@@ -51,20 +55,25 @@ class History:
             self._board.add_scalar(name, line[name], step)
         return line
 
-    def add_pictures(self, network: Segmenter, views: Tensor, step: int) -> None:
-        """A row for each of a few NxHxWx3 views: the view, its labels and its entropy."""
-        views = views[:_PICTURES]
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
-            batch = views.to(network.mean.device).permute(0, 3, 1, 2).float()
-            logits = network.eval()(batch)[0].cpu().numpy()
-        network.train()
+    def add_pictures(self, network: Network, views: Tensor, step: int) -> None:
+        """A few NxHxWx3 views with their labels and entropy, or boxes."""
+        model = Checkpoint(network, "", self._classes, Size(views.shape[2], views.shape[1]))
         palette = np.resize(np.array(class_colours(self._classes), np.uint8), (256, 3))
         rows = []
-        for rgb, one in zip(views.numpy(), logits, strict=True):
-            labels, entropy = entropy_map(one, rgb.shape[:2], network.align_corners)
-            grey = np.dstack([(255 * entropy).astype(np.uint8)] * 3)
-            rows.append(np.hstack([rgb, palette[labels], grey]))
-        self._board.add_image("view, labels, entropy", np.vstack(rows), step, dataformats="HWC")
+        for rgb in views[:_PICTURES].numpy().copy():
+            with torch.compiler.set_stance("force_eager"):
+                output = model.logits(rgb)
+            if network.anchor_plan:
+                for box in find_boxes(output, model.interface, rgb.shape[:2]) or ():
+                    corners = np.reshape(box.xyxy, (2, 2)).astype(int).tolist()
+                    cv2.rectangle(rgb, corners[0], corners[1], palette[box.label].tolist())
+                rows.append(rgb)
+            else:
+                labels, entropy = entropy_map(output, rgb.shape[:2], network.align_corners)
+                grey = np.dstack([(255 * entropy).astype(np.uint8)] * 3)
+                rows.append(np.hstack([rgb, palette[labels], grey]))
+        network.train()
+        self._board.add_image("predictions", np.vstack(rows), step, dataformats="HWC")
 
     def close(self) -> None:
         self._board.close()

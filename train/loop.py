@@ -75,7 +75,7 @@ def fit(trainer: Trainer, batches: Batches, run: Run) -> list[str]:
     """Train to the last step, and return the collapses that hold at the end."""
     config, ranks = trainer.config, trainer.ranks
     tune_for_training(ranks.device)
-    totals = batches.pixel_counts.sum(0)
+    totals = batches.label_counts.sum(0)
     said: set[str] = set()
     with ExitStack() as stack:
         history = stack.enter_context(closing(History(run, trainer.step))) if ranks.leads else None

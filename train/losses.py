@@ -1,4 +1,4 @@
-"""The paper's quantities, from float32 log-probabilities of shape NxCxHxW."""
+"""The paper's quantities, in float32. Log-probabilities are NxCxHxW."""
 
 import math
 
@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .data.labelled import IGNORE
+
+_NEGATIVES_A_POSITIVE = 3
 
 
 def self_information(log_probabilities: Tensor) -> Tensor:
@@ -31,3 +33,19 @@ def domain_loss(discriminator_logits: Tensor, *, is_target: bool) -> Tensor:
     """Binary cross-entropy against one domain: 0 is the source and 1 the target."""
     logits = discriminator_logits.float()
     return F.softplus(-logits if is_target else logits).mean()
+
+
+def multibox_loss(
+    offsets: Tensor, logits: Tensor, labels: Tensor, wanted_offsets: Tensor
+) -> Tensor:
+    """SSD's loss, from N x 4 x A offsets, N x (1 + C) x A logits and N x A labels.
+
+    Hard negatives are mined across the batch, so that an image with no box still teaches.
+    """
+    errors = F.cross_entropy(logits.float(), labels, ignore_index=IGNORE, reduction="none")
+    positive = (labels > 0) & (labels != IGNORE)
+    count = positive.sum().clamp(min=len(labels))
+    hardest = (errors * ~positive).flatten().sort(descending=True).values
+    mined = torch.arange(len(hardest), device=count.device) < _NEGATIVES_A_POSITIVE * count
+    shifts = F.smooth_l1_loss(offsets.float(), wanted_offsets, reduction="none").sum(1)
+    return (((errors + shifts) * positive).sum() + (hardest * mined).sum()) / count

@@ -1,4 +1,4 @@
-"""`eval`'s figure: IoU by class, the confusion matrix, and how well entropy finds errors."""
+"""`eval`'s figures."""
 
 from pathlib import Path
 
@@ -6,12 +6,28 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..runtime.files import atomic
+from .box_metrics import BoxScores
 from .metrics import Scores
 
 
-def plot_scores(scores: Scores, path: Path) -> None:
-    report, count = scores.report(), len(scores.classes)
-    names = [name.replace("$", r"\$") for name in scores.classes]  # a name is never a formula
+def _detection(scores: BoxScores, names: list[str]) -> Figure:
+    figure = Figure((7, 5), layout="constrained")
+    axes = figure.subplots()
+    for name, precision in zip(names, scores.precision()[0].T, strict=True):
+        if precision[0] >= 0:
+            axes.plot(
+                np.linspace(0, 1, len(precision)),
+                precision,
+                label=f"{100 * precision.mean():.1f} {name}",
+            )
+    axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall", ylabel="Precision", title="At IoU 0.5")
+    axes.legend(title="AP")
+    return figure
+
+
+def _segmentation(scores: Scores, names: list[str]) -> Figure:
+    """IoU by class, the confusion matrix, and how well entropy finds errors."""
+    report, count = scores.report(), len(names)
     figure = Figure((16, max(5, 0.2 * count)), layout="constrained")
     bars, confusion, coverage = figure.subplots(1, 3)
 
@@ -34,6 +50,14 @@ def plot_scores(scores: Scores, path: Path) -> None:
     title = f"Error AUROC {report['error_auroc']:.3f}" if report["error_auroc"] is not None else ""
     coverage.set(xlabel="Pixels kept, lowest entropy first, %", ylabel="Wrong among them, %")
     coverage.set(xlim=(0, 100), title=title)
+    return figure
+
+
+def plot_scores(scores: Scores | BoxScores, path: Path) -> None:
+    names = [name.replace("$", r"\$") for name in scores.classes]  # a name is never a formula
+    figure = (
+        _detection(scores, names) if isinstance(scores, BoxScores) else _segmentation(scores, names)
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as file:
         figure.savefig(file)

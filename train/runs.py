@@ -41,4 +41,4 @@ class Run:
 
 def newest_run() -> Path | None:
     """The run under `runs/` that finished last."""
-    return newest_with(RUNS, WEIGHTS)
+    return next(iter(newest_with(RUNS, WEIGHTS)), None)

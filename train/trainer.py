@@ -11,13 +11,13 @@ from torch.nn.parallel import DistributedDataParallel
 from .config import TrainConfig
 from .data.batches import Batch
 from .methods import Objective
-from .networks.segmenter import Segmenter
+from .networks.network import Network
 from .ranks import Ranks
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def _optimizer(config: TrainConfig, network: Segmenter) -> torch.optim.Optimizer:
+def _optimizer(config: TrainConfig, network: Network) -> torch.optim.Optimizer:
     groups = [
         {
             "params": [p for p in parameters if p.requires_grad and (p.ndim > 1) == is_matrix],

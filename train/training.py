@@ -1,6 +1,7 @@
 """`train`: check the request and the data, set the run up, and save and score its end."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
+from ..runtime.bundle import DETECT
 from ..runtime.classes import class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
@@ -16,16 +18,16 @@ from ..runtime.sources import StrPath
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config
+from .data import open_data
 from .data.batches import Batches
-from .data.checking import count_pixels
+from .data.checking import count_labels
 from .data.footage import gather_footage
-from .data.layouts import open_labelled
 from .data.streets import write_streets
 from .evaluation import score
 from .loop import fit, load_state
 from .methods import Objective
-from .networks import build_segmenter
-from .networks.segmenter import Segmenter
+from .networks import build_network
+from .networks.network import Network
 from .ranks import Ranks, joined
 from .runs import Run
 from .trainer import Trainer
@@ -68,12 +70,12 @@ def _run(
     where = f"{ranks.device}" + f", 1 of {ranks.count}" * (ranks.count > 1)
     log.info(f"Model: {config.arch} at {config.size} | method: {config.method} | device: {where}")
     data = config if config.source else _with_streets(config, scratch)
-    source = open_labelled(data.source, "train")
-    pixel_counts = count_pixels(source)
-    val = open_labelled(data.val, "val") if data.val else None
+    source = open_data(config.task, data.source, "train")
+    label_counts = count_labels(source)
+    val = open_data(config.task, data.val, "val") if data.val else None
     if val:
         val.ids_in(source.classes)
-        count_pixels(val)
+        count_labels(val)
     run = Run(path, config, source.classes)
     if resume and Run.open(path).classes != run.classes:
         raise AdventrtError(f"{data.source}'s classes have changed since {path} began")
@@ -92,14 +94,14 @@ def _run(
         fps=config.target_fps,
     )
     log.info(f"{len(source)} labelled frames, {len(target)} target frames, into {path}")
-    trainer = Trainer(Objective(config, network, pixel_counts.sum(0), teacher), ranks)
+    trainer = Trainer(Objective(config, network, label_counts.sum(0), teacher), ranks)
     if has_state:
         load_state(trainer, path / runs.STATE)
     elif ranks.leads and not resume:
         clear_output(path, runs.CONTENTS)
         run.save()
     batches = Batches(
-        config, source, pixel_counts, target, network.resize_filter, ranks.index, ranks.count
+        config, source, label_counts, target, network.resize_filter, ranks.index, ranks.count
     )
     collapses = fit(trainer, batches, run)
     if not ranks.leads:
@@ -137,14 +139,19 @@ def _with_streets(config: TrainConfig, folder: Path) -> TrainConfig:
     log.info("No --source given: using generated street scenes, clear to fog")
     clear, fog, val = (str(folder / name) for name in ("clear", "fog", "val"))
     frames = min(config.steps * config.batch, 200)
-    write_streets(Path(clear), frames, config.size, fog=False, seed=0)
-    write_streets(Path(fog), frames, config.size, fog=True, seed=1)
-    write_streets(Path(val), min(frames, 40), config.size, fog=True, seed=2)
+    write = partial(write_streets, size=config.size, boxes=config.task == DETECT)
+    write(Path(clear), frames, fog=False, seed=0)
+    write(Path(fog), frames, fog=True, seed=1)
+    write(Path(val), min(frames, 40), fog=True, seed=2)
     return replace(config, source=clear, target=(fog,), val=val)
 
 
 def _with_classes(name: str, run: Run) -> Checkpoint:
     model = load_checkpoint(name)
+    if model.interface.task != run.config.task:
+        raise AdventrtError(
+            f"{name} is for --task {model.interface.task}; add that, or give another"
+        )
     if list(map(class_key, model.classes)) != list(map(class_key, run.classes)):
         raise AdventrtError(
             f"{name} has the classes {', '.join(model.classes)}; "
@@ -153,11 +160,11 @@ def _with_classes(name: str, run: Run) -> Checkpoint:
     return model
 
 
-def _first_network(run: Run, *, load_weights: bool) -> Segmenter:
+def _first_network(run: Run, *, load_weights: bool) -> Network:
     config = run.config
     if not (config.init and load_weights):
         start = (config.weights or config.pretrained) if load_weights else False
-        return build_segmenter(config.arch, len(run.classes), pretrained=start)
+        return build_network(config.arch, len(run.classes), config.task, pretrained=start)
     model = _with_classes(config.init, run)
     if model.arch != config.arch:
         raise AdventrtError(f"--init {config.init} is a {model.arch}; add --arch {model.arch}")

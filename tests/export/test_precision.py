@@ -9,10 +9,11 @@ from onnx import TensorProto, numpy_helper
 from PIL import Image
 
 from adventrt.export import export, exporting, precision
+from adventrt.export.gates import LabelGate, gate_for
 from adventrt.export.graphs import layer_precisions, producers, tensor_types
 from adventrt.export.half import to_half
 from adventrt.export.int8 import quantise
-from adventrt.export.parity import GATES, compare, run_graph
+from adventrt.export.parity import run_graph
 from adventrt.export.ranges import measure_ranges
 from adventrt.export.samples import gather_samples
 from adventrt.runtime import AdventrtError, Predictor
@@ -66,9 +67,11 @@ def test_the_gate_is_by_class(bundle):
     logits[0], logits[1, 8, 12] = 20, 80
     lost = logits.copy()
     lost[1] = 0
-    check = compare([logits] * 20, [lost] * 20, Bundle.open(bundle).interface)
+    check = LabelGate.compare([logits] * 20, [lost] * 20, Bundle.open(bundle).interface)
     assert check["label_agreement"] > 0.98
-    assert [miss[:21] for miss in GATES["int8"].misses(check)] == ["green's lost IoU is 1"]
+    assert [miss[:21] for miss in gate_for("segment", "int8").misses(check)] == [
+        "green's lost IoU is 1"
+    ]
 
 
 def test_calibrating_on_black_frames_fails_the_gate(clip, monkeypatch):

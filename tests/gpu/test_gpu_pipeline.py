@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from making import mirror_bundle, tiny_bundle, write_video
+from making import mirror_bundle, tiny_bundle, tiny_detector, write_video
 from PIL import Image
 
 from adventrt.cpp_ops import entropy_map
@@ -114,6 +114,23 @@ def test_the_overlay_matches_the_cpu_and_maps_stay_up_unless_wanted(model, expor
     assert np.abs(result.overlay.astype(int) - other.overlay).mean() < 0.5
 
 
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_detector_s_boxes_match_the_cpu_s_with_frames_in_flight(backend, bundle, alone):
+    if backend == "torch":
+        pytest.skip("these bundles have no model.pt2")
+    detector = tiny_detector("detector")
+    models = {"model": detector} if alone else {"model": bundle, "detector": detector}
+    with (
+        Predictor(**models, device="cuda", backend=backend) as gpu,
+        Predictor(**models, device="cpu") as cpu,
+    ):
+        layout = OverlayLayout.of(gpu.bundle, Frame(FRAMES[0]))
+        results = (list(x.process_all(map(Frame, FRAMES), lambda r: r, layout)) for x in (gpu, cpu))
+        for result, other in zip(*results, strict=True):
+            assert result.boxes[0].score == pytest.approx(other.boxes[0].score, abs=0.005)
+            assert np.abs(result.overlay.astype(int) - other.overlay).mean() < 2
+
+
 def test_infer_and_bench_run_on_images(model, expected):
     Path("frames").mkdir()
     for index, frame in enumerate(FRAMES):
@@ -143,7 +160,9 @@ def test_a_video_frame_gives_the_same_input_on_the_gpu(backend, resize_filter):
         Predictor(bundle, device="cpu") as cpu,
     ):
         assert not isinstance(as_decoded, np.ndarray)
-        assert np.abs(gpu._processor.logits(as_decoded) - cpu.logits(as_rgb)).mean() < 0.01
+        assert (
+            np.abs(gpu._processor.logits(as_decoded, "segment") - cpu.logits(as_rgb)).mean() < 0.01
+        )
         assert np.abs(gpu.logits(as_rgb) - cpu.logits(as_rgb)).mean() < 0.01
     assert infer("clip.mp4", model=bundle, device="cuda", backend=backend)["frames"] == 1
 

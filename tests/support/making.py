@@ -48,7 +48,13 @@ def chain_graph(size, weights, stride):
 
 
 def tiny_bundle(
-    path, weights=None, size=(96, 64), stride=4, resize_filter="bilinear", classes=None
+    path,
+    weights=None,
+    size=(96, 64),
+    stride=4,
+    resize_filter="bilinear",
+    classes=None,
+    task="segment",
 ):
     weights, size = weights or [np.eye(3) / 16], Size(*size)
     classes = classes or ("red", "green", "blue")
@@ -59,7 +65,11 @@ def tiny_bundle(
     Bundle(
         path=path,
         interface=Interface(
-            classes=classes, input_size=size, resize_filter=resize_filter, align_corners=False
+            classes=classes,
+            input_size=size,
+            resize_filter=resize_filter,
+            align_corners=False,
+            task=task,
         ),
         colours=class_colours(classes),
         logits_size=Size(*(-(-side // stride) for side in size)),
@@ -73,6 +83,34 @@ def tiny_bundle(
 def mirror_bundle(path, size=(96, 64), resize_filter="bilinear"):
     """Its logits are the network's input."""
     return tiny_bundle(path, [np.eye(3)], size, 1, resize_filter)
+
+
+def tiny_detector(path):
+    """Sixteen anchors, whose corners and logits are sums of one pixel's levels."""
+    weights = [
+        [1, 0, 0],
+        [0, 0.02, 0],
+        [1, 0.5, 0],
+        [0, 0.1, 0],
+        [0, 0, 0],
+        [0.01, 0, 0],
+        [0, 0, 0.01],
+    ]
+    return tiny_bundle(path, [weights], (512, 32), 32, classes=("red", "blue"), task="detect")
+
+
+def untrained_run(path, **settings):
+    from safetensors.torch import save_file
+
+    from adventrt.train.config import TrainConfig
+    from adventrt.train.networks import build_network
+    from adventrt.train.runs import WEIGHTS, Run
+
+    run = Run(Path(path), TrainConfig(**settings), ("first", "second"))
+    run.path.mkdir()
+    run.save()
+    save_file(build_network(run.config.arch, 2, run.config.task).state_dict(), run.path / WEIGHTS)
+    return run.path
 
 
 def write_video(

@@ -16,7 +16,7 @@ from adventrt.train.config import TrainConfig
 from adventrt.train.data import checking
 from adventrt.train.data.augment import random_view
 from adventrt.train.data.batches import Batches
-from adventrt.train.data.checking import count_pixels
+from adventrt.train.data.checking import count_labels
 from adventrt.train.data.footage import gather_footage
 from adventrt.train.data.layouts import open_labelled
 from adventrt.train.data.masks import OwnMasks
@@ -74,13 +74,13 @@ def test_colour_masks_give_the_same_ids_once_classes_txt_has_their_colours(data)
 
 def test_a_large_set_s_check_is_cached_until_a_file_changes(data, monkeypatch):
     monkeypatch.setattr(checking, "_WORTH_CACHING", 1)
-    first = count_pixels(open_labelled(data))
+    first = count_labels(open_labelled(data))
     with monkeypatch.context() as patch:
         patch.setattr(checking, "_scan", None)
-        np.testing.assert_array_equal(count_pixels(open_labelled(data)), first)
+        np.testing.assert_array_equal(count_labels(open_labelled(data)), first)
     Image.new("L", (128, 64), 40).save(data / "labels/0003.png")
     with pytest.raises(AdventrtError, match="id 40"):
-        count_pixels(open_labelled(data))
+        count_labels(open_labelled(data))
 
 
 def test_an_image_with_no_labels_is_named(data):
@@ -102,7 +102,8 @@ def test_class_names_survive_an_editor_and_match_by_name(data):
 def test_a_view_moves_image_and_mask_together(seed, x, y):
     mask = np.kron(np.arange(60, dtype=np.uint8).reshape(6, 10), np.ones((20, 20), np.uint8))
     rgb = np.dstack([mask * 4] * 3)
-    view, labels = random_view(rgb, mask, Size(96, 64), 1, np.random.default_rng(seed), (x, y))
+    chosen = random_view(Size(200, 120), Size(96, 64), 1, np.random.default_rng(seed), (x, y))
+    view, labels = chosen.of_image(rgb), chosen.of_mask(mask)
     inside = labels != 255
     assert (view[..., 0][inside] == labels[inside] * 4).mean() > 0.8
     assert mask[y, x] in labels
@@ -121,7 +122,7 @@ def test_one_frame_gives_one_input_by_every_path(data, resize_filter):
         ["one.mp4"], Path("cache"), size=size, resize_filter=resize_filter, fps=5
     )
     config = TrainConfig(size=size, crop=None, augment="none", batch=1, method="minent")
-    batch = Batches(config, source, count_pixels(source), target, resize_filter)[0][0]
+    batch = Batches(config, source, count_labels(source), target, resize_filter)[0][0]
     with Predictor(mirror_bundle("mirror", size, resize_filter), device="cpu") as predictor:
         through_api = predictor.logits(rgb).transpose(1, 2, 0)
         through_video = next(predictor.stream("one.mp4"))

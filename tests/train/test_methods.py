@@ -10,9 +10,9 @@ from adventrt.train.config import TrainConfig
 from adventrt.train.data.batches import Batch
 from adventrt.train.health import collapses
 from adventrt.train.losses import cross_entropy, domain_loss, self_information
-from adventrt.train.methods import Objective, Step
+from adventrt.train.methods import Objective
 from adventrt.train.metrics import Scores, auroc
-from adventrt.train.networks import DEEPLAB, build_segmenter
+from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
 
@@ -29,13 +29,13 @@ def trainer(method, arch="mobilenetv3", teacher=None, **settings):
     torch.manual_seed(0)
     settings = {"self_training_start": 0.0, "teacher": "run" if teacher else ""} | settings
     config = TrainConfig(method=method, **settings)
-    objective = Objective(config, build_segmenter(arch, 3), np.array([6, 3, 1]), teacher)
+    objective = Objective(config, build_network(arch, 3), np.array([6, 3, 1]), teacher)
     return Trainer(objective, Ranks(torch.device("cpu")))
 
 
 def step_of(fitted, **given):
     """A step, with some of its predictions put in by hand."""
-    step = Step(fitted.network, fitted.objective.teacher, batch(), 2)
+    step = fitted.objective.step(batch())
     vars(step).update(given)
     return step
 
@@ -169,7 +169,7 @@ def test_self_training_waits_for_its_start():
 
 
 def test_distillation_moves_the_network_towards_a_teacher_that_stays():
-    teacher = build_segmenter("resnet18", 3)
+    teacher = build_network("resnet18", 3)
     teacher.decoder.classifier.bias.data[2] = 3
     before = {name: value.clone() for name, value in teacher.state_dict().items()}
     fitted = trainer("distill", teacher=teacher, lr=3e-3, warmup=0.0)

@@ -5,7 +5,8 @@ import torch
 
 from adventrt.export.folding import Folded, deployable
 from adventrt.runtime import AdventrtError
-from adventrt.train.networks import DEEPLAB, build_segmenter
+from adventrt.runtime.frames import Size
+from adventrt.train.networks import DEEPLAB, build_network
 
 DINO = "timm/vit_small_patch14_dinov2.lvd142m"
 
@@ -20,22 +21,22 @@ DINO = "timm/vit_small_patch14_dinov2.lvd142m"
     ],
 )
 def test_any_encoder_gives_stride_eight_logits_and_deploys_unchanged(arch, folds):
-    network, rgb = build_segmenter(arch, 5).eval(), 255 * torch.rand(1, 3, 96, 160)
+    network, rgb = build_network(arch, 5).eval(), 255 * torch.rand(1, 3, 96, 160)
     if not folds:  # its first weights give nearly no signal, in which no change would show
         for norm in (m for m in network.modules() if isinstance(m, torch.nn.BatchNorm2d)):
             norm.momentum = 1
         network.train()(rgb)
-    deployed = deployable(network.eval())
+    deployed = deployable(network, Size(160, 96))
     with torch.no_grad():
         (logits,) = network(rgb)
-        assert logits.shape == (1, 5, 12, 20) and isinstance(deployed, Folded) == folds
+        assert logits.shape == (1, 5, 12, 20) and isinstance(deployed.heads, Folded) == folds
         np.testing.assert_allclose(deployed(rgb), logits, atol=1e-3)
 
 
 def test_deeplab_s_stem_takes_torchvision_s_weights_in_its_own_units():
     donor = timm.create_model("resnet101").eval()
     torch.save(donor.state_dict(), "imagenet.pth")
-    network = build_segmenter(DEEPLAB, 3, pretrained="imagenet.pth")
+    network = build_network(DEEPLAB, 3, pretrained="imagenet.pth")
     centred = torch.randn(1, 3, 32, 32) * 50
     std = 255 * torch.tensor([0.229, 0.224, 0.225]).view(1, 3, 1, 1)
     torch.testing.assert_close(network.conv1(centred.flip(1)), donor.conv1(centred / std))
@@ -43,12 +44,12 @@ def test_deeplab_s_stem_takes_torchvision_s_weights_in_its_own_units():
 
     torch.save({f"Scale.{key}": value for key, value in network.state_dict().items()}, "caffe.pth")
     assert torch.equal(
-        build_segmenter(DEEPLAB, 7, pretrained="caffe.pth").conv1.weight, network.conv1.weight
+        build_network(DEEPLAB, 7, pretrained="caffe.pth").conv1.weight, network.conv1.weight
     )
 
 
 def test_an_encoder_or_a_file_that_cannot_be_had_is_named():
     with pytest.raises(AdventrtError, match="timm/nothing"):
-        build_segmenter("timm/nothing", 3)
+        build_network("timm/nothing", 3)
     with pytest.raises(AdventrtError, match=r"missing\.pth"):
-        build_segmenter("resnet18", 3, pretrained="missing.pth")
+        build_network("resnet18", 3, pretrained="missing.pth")

@@ -1,6 +1,7 @@
 """Random views and random looks. All chance comes from the generator that is passed in."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -9,27 +10,61 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from ...runtime.frames import Rgb, Size
-from .labelled import IGNORE, Mask
+from .labelled import IGNORE, Boxes, Mask
 
 STRENGTH = {"none": 0.0, "light": 0.5, "hard": 1.0}
+_LEAST_VISIBLE, _SPECK_AREA = 0.4, 16
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
+@dataclass(frozen=True)
+class View:
+    """An affine map from a frame's pixels to a crop's."""
+
+    matrix: NDArray[np.float64]
+    crop: Size
+
+    def of_image(self, rgb: Rgb) -> Rgb:
+        return np.asarray(
+            cv2.warpAffine(rgb, self.matrix, self.crop, borderValue=(124, 116, 104)), np.uint8
+        )
+
+    def of_mask(self, mask: Mask) -> Mask:
+        return np.asarray(
+            cv2.warpAffine(
+                mask, self.matrix, self.crop, flags=cv2.INTER_NEAREST, borderValue=(IGNORE,)
+            ),
+            np.uint8,
+        )
+
+    def of_boxes(self, boxes: Boxes) -> Boxes:
+        """A box that is mostly cut off, or only a speck, becomes a region to ignore."""
+        linear, shift = self.matrix[:, :2], self.matrix[:, 2]
+        # The matrix moves pixels' centres, and corners lie half a pixel from those.
+        centres = ((boxes[:, :2] + boxes[:, 2:4]) / 2 - 0.5) @ linear.T + shift + 0.5
+        sides = (boxes[:, 2:4] - boxes[:, :2]) * np.abs(linear.diagonal())
+        low, high = (np.clip(centres + sign * sides / 2, 0, self.crop) for sign in (-1, 1))
+        area = (high - low).prod(1)
+        ignored = (boxes[:, 5] > 0) | (
+            area < np.maximum(sides.prod(1) * _LEAST_VISIBLE, _SPECK_AREA)
+        )
+        return np.asarray(np.column_stack([low, high, boxes[:, 4], ignored])[area > 0], np.float32)
+
+
 def random_view(
-    rgb: Rgb,
-    mask: Mask,
+    frame: Size,
     crop: Size,
     strength: float,
     rng: Generator,
-    focus: tuple[int, int] | None = None,
-) -> tuple[Rgb, Mask]:
-    """Scale, stretch, tilt, mirror and crop both. The crop contains the (x, y) of `focus`."""
+    focus: tuple[float, float] | None = None,
+) -> View:
+    """Scale, stretch, tilt, mirror and crop. The crop contains the (x, y) of `focus`."""
     scale = math.exp(strength * rng.uniform(-0.5, 0.5))
     stretch = math.exp(strength * rng.uniform(-0.25, 0.15))
     tilt = strength * rng.normal(0, 0.04)
     mirror = -1 if strength and rng.random() < 0.5 else 1
     zoom = np.array([scale * stretch, scale])
-    extent, half = np.array(rgb.shape[1::-1]) - 1.0, (np.array(crop) - 1) / 2
+    extent, half = np.array(frame) - 1.0, (np.array(crop) - 1) / 2
     margin = np.minimum(half / zoom, extent / 2)
     # Drawing past the margin and clipping shows the frame's edges about as often as its middle.
     centre = rng.uniform(margin / 2, extent - margin / 2)
@@ -38,14 +73,7 @@ def random_view(
     centre = np.clip(centre, margin, extent - margin)
     rotation = np.array([[math.cos(tilt), -math.sin(tilt)], [math.sin(tilt), math.cos(tilt)]])
     linear = rotation * zoom * (mirror, 1)
-    matrix = np.column_stack([linear, np.round(half - linear @ centre)])
-    return (
-        np.asarray(cv2.warpAffine(rgb, matrix, crop, borderValue=(124, 116, 104)), np.uint8),
-        np.asarray(
-            cv2.warpAffine(mask, matrix, crop, flags=cv2.INTER_NEAREST, borderValue=(IGNORE,)),
-            np.uint8,
-        ),
-    )
+    return View(np.column_stack([linear, np.round(half - linear @ centre)]), crop)
 
 
 def _smooth_field(shape: tuple[int, ...], cells: int, rng: Generator) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """Training batches. A batch depends on the seed and its step alone, so a resume is exact."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +18,8 @@ from ...cpp_ops.plans import Filter
 from ...runtime.frames import Rgb, Size
 from ...runtime.images import read_rgb
 from ..config import TrainConfig
-from .augment import STRENGTH, random_look, random_view
-from .labelled import IGNORE, LabelledSet, Mask
+from .augment import STRENGTH, View, random_look, random_view
+from .labelled import IGNORE, Boxes, BoxSet, Mask, MaskSet
 
 _SOURCE, _TARGET, _ORDER = range(3)  # separate streams of chance
 
@@ -28,11 +29,18 @@ class Batch(NamedTuple):
 
     source: Tensor
     labels: Tensor
+    """Masks, or N x M x 6 boxes."""
     target: Tensor
     target_clean: Tensor
     """The same views without the change of look."""
     target_padding: Tensor
     """True where a view reaches past its frame."""
+
+
+def padded_boxes(boxes: Sequence[Boxes]) -> Boxes:
+    """N x M x 6. The padding has no area, so it matches no anchor."""
+    most = max(1, *map(len, boxes))
+    return np.stack([np.pad(x, ((0, most - len(x)), (0, 0))) for x in boxes])
 
 
 @lru_cache(maxsize=4)
@@ -44,8 +52,8 @@ class Batches(Dataset[list[Batch]]):
     def __init__(
         self,
         config: TrainConfig,
-        source: LabelledSet,
-        pixel_counts: NDArray[np.int64],
+        source: MaskSet | BoxSet,
+        label_counts: NDArray[np.int64],
         target: list[Path],
         resize_filter: Filter,
         rank: int = 0,
@@ -53,9 +61,9 @@ class Batches(Dataset[list[Batch]]):
     ) -> None:
         self.rank, self.ranks = rank, ranks
         self.config, self.source, self.target = config, source, target
-        self.pixel_counts, self.resize_filter = pixel_counts, resize_filter
+        self.label_counts, self.resize_filter = label_counts, resize_filter
         self.strength = STRENGTH[config.augment]
-        totals = pixel_counts.sum(0)
+        totals = label_counts.sum(0)
         rarity = np.where(totals > 0, np.maximum(totals, 1) ** -0.5, 0)
         self.rare_class_odds = rarity / rarity.sum()
 
@@ -69,7 +77,8 @@ class Batches(Dataset[list[Batch]]):
 
     def _batch(self, index: int, with_target: bool) -> Batch:
         numbers = range(index * self.config.batch, (index + 1) * self.config.batch)
-        source = zip(*map(self._source_sample, numbers), strict=True)
+        views, labels = zip(*map(self._source_sample, numbers), strict=True)
+        source = views, padded_boxes(labels) if isinstance(self.source, BoxSet) else labels
         target = zip(*map(self._target_sample, numbers), strict=True) if with_target else [[]] * 3
         return Batch(*(torch.from_numpy(np.array(part)) for part in (*source, *target)))
 
@@ -78,29 +87,37 @@ class Batches(Dataset[list[Batch]]):
         return int(order[number % count]), default_rng((self.config.seed, stream, number))
 
     def _view(
-        self, rgb: Rgb, mask: Mask, size: Size, rng: Generator, focus_class: int | None = None
-    ) -> tuple[Rgb, Mask]:
-        rgb = resize(rgb, size.shape, self.resize_filter, threads=1)
-        mask = np.asarray(cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
-        focus = None
-        if focus_class is not None and (pixels := np.flatnonzero(mask == focus_class)).size:
-            y, x = divmod(int(rng.choice(pixels)), size.width)
-            focus = x, y
-        return random_view(rgb, mask, self.config.view_of(size), self.strength, rng, focus)
+        self, rgb: Rgb, size: Size, rng: Generator, focus: tuple[float, float] | None = None
+    ) -> tuple[Rgb, View]:
+        view = random_view(size, self.config.view_of(size), self.strength, rng, focus)
+        return view.of_image(resize(rgb, size.shape, self.resize_filter, threads=1)), view
 
-    def _source_sample(self, number: int) -> tuple[Rgb, Mask]:
+    def _source_sample(self, number: int) -> tuple[Rgb, Mask | Boxes]:
         index, rng = self._draw(_SOURCE, number, len(self.source))
         rare = None
         if rng.random() < self.config.rare_class_crops:
             rare = int(rng.choice(len(self.rare_class_odds), p=self.rare_class_odds))
-            odds = np.sqrt(self.pixel_counts[:, rare])
+            odds = np.sqrt(self.label_counts[:, rare])
             index = int(rng.choice(len(odds), p=odds / odds.sum()))
-        size = self.config.source_size or self.config.size
-        rgb, mask = self._view(*self.source.read(index), size, rng, rare)
+        size, focus = self.config.source_size or self.config.size, None
+        if isinstance(self.source, BoxSet):
+            rgb, boxes = self.source.read(index)
+            boxes = boxes * np.array([*np.divide(size, rgb.shape[1::-1])] * 2 + [1, 1], np.float32)
+            wanted = boxes[(boxes[:, 5] == 0) & ((boxes[:, 4] == rare) | (rare is None))]
+            if len(wanted):  # most of a street holds no box
+                focus = tuple(rng.choice(wanted)[:4].reshape(2, 2).mean(0))
+            rgb, view = self._view(rgb, size, rng, focus)
+            return random_look(rgb, None, self.strength, rng), view.of_boxes(boxes)
+        rgb, mask = self.source.read(index)
+        mask = np.asarray(cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+        if rare is not None and (pixels := np.flatnonzero(mask == rare)).size:
+            focus = divmod(int(rng.choice(pixels)), size.width)[::-1]
+        rgb, view = self._view(rgb, size, rng, focus)
+        mask = view.of_mask(mask)
         return random_look(rgb, mask, self.strength, rng), mask
 
     def _target_sample(self, number: int) -> tuple[Rgb, Rgb, NDArray[np.bool_]]:
         index, rng = self._draw(_TARGET, number, len(self.target))
-        blank = np.zeros((1, 1), np.uint8)
-        clean, mask = self._view(read_rgb(self.target[index]), blank, self.config.size, rng)
-        return random_look(clean, None, self.strength, rng), clean, mask == IGNORE
+        clean, view = self._view(read_rgb(self.target[index]), self.config.size, rng)
+        padding = view.of_mask(np.zeros(self.config.size.shape, np.uint8)) == IGNORE
+        return random_look(clean, None, self.strength, rng), clean, padding

@@ -13,12 +13,12 @@ from ...runtime.console import progress
 from ...runtime.errors import AdventrtError
 from ...runtime.files import atomic, user_cache
 from ...runtime.images import image_shape
-from .labelled import LabelledSet, check_same_view
+from .labelled import BoxSet, MaskSet, check_same_view
 
 _WORTH_CACHING = 1000  # images
 
 
-def _scan(data: LabelledSet) -> NDArray[np.int64]:
+def _scan(data: MaskSet) -> NDArray[np.int64]:
     def count(index: int) -> NDArray[np.int64]:
         image, mask_file = data.pairs[index]
         mask = data.read_mask(mask_file)
@@ -39,11 +39,21 @@ def _scan(data: LabelledSet) -> NDArray[np.int64]:
     return np.stack(rows)
 
 
-def count_pixels(data: LabelledSet) -> NDArray[np.int64]:
-    """Pixels by image and class. Every mask and every image's header is read.
+def _count_boxes(data: BoxSet) -> NDArray[np.int64]:
+    labels = (boxes[boxes[:, 5] == 0, 4].astype(int) for boxes in data.boxes)
+    counts = np.stack([np.bincount(x, minlength=len(data.classes)) for x in labels])
+    if not counts.any():
+        raise AdventrtError(f"{data.name} holds no box; check its labels")
+    return counts
+
+
+def count_labels(data: MaskSet | BoxSet) -> NDArray[np.int64]:
+    """Pixels or boxes, by image and class. Every mask and every image's header is read.
 
     A large set's answer is cached until one of its files changes.
     """
+    if isinstance(data, BoxSet):  # checked when it was opened
+        return _count_boxes(data)
     if len(data) < _WORTH_CACHING:
         return _scan(data)
     stats = ((str(file), file.stat()) for pair in data.pairs for file in pair)

@@ -1,4 +1,4 @@
-"""Images with masks of class ids, whatever layout they came from."""
+"""Images with masks of class ids, or with boxes, whatever layout they came from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,11 @@ from ...runtime.images import read_rgb
 
 IGNORE = 255
 Mask = NDArray[np.uint8]
+Boxes = NDArray[np.float32]
+"""N x 6: left, top, right and bottom in pixels, the class, and 1 for a region to ignore.
+
+A region whose class is IGNORE excuses every class.
+"""
 
 
 def check_same_view(image: Path, shape: Sequence[int], mask_shape: Sequence[int]) -> None:
@@ -29,6 +34,22 @@ def check_same_view(image: Path, shape: Sequence[int], mask_shape: Sequence[int]
 class LabelledSet:
     name: str
     classes: tuple[str, ...]
+
+    def ids_in(self, classes: Sequence[str]) -> Mask:
+        """A table from this set's ids to positions in `classes`, by name; others are ignored."""
+        position = {class_key(name): index for index, name in enumerate(classes)}
+        table = np.full(256, IGNORE, np.uint8)
+        table[: len(self.classes)] = [position.get(class_key(n), IGNORE) for n in self.classes]
+        if (table == IGNORE).all():
+            raise AdventrtError(
+                f"{self.name} shares no name with the model's classes ({', '.join(classes)}); "
+                "rename those that are the same in classes.txt"
+            )
+        return table
+
+
+@dataclass(frozen=True)
+class MaskSet(LabelledSet):
     pairs: list[tuple[Path, Path]]
     read_mask: Callable[[Path], Mask]
     """Gives positions in `classes`, and IGNORE. Its repr must say how, as it keys a cache."""
@@ -42,14 +63,14 @@ class LabelledSet:
         check_same_view(image, rgb.shape, mask.shape)
         return rgb, mask
 
-    def ids_in(self, classes: Sequence[str]) -> Mask:
-        """A table from this set's ids to positions in `classes`, by name; others are ignored."""
-        position = {class_key(name): index for index, name in enumerate(classes)}
-        table = np.full(256, IGNORE, np.uint8)
-        table[: len(self.classes)] = [position.get(class_key(n), IGNORE) for n in self.classes]
-        if (table == IGNORE).all():
-            raise AdventrtError(
-                f"{self.name} shares no name with the model's classes ({', '.join(classes)}); "
-                "rename those that are the same in classes.txt"
-            )
-        return table
+
+@dataclass(frozen=True)
+class BoxSet(LabelledSet):
+    images: list[Path]
+    boxes: list[Boxes]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def read(self, index: int) -> tuple[Rgb, Boxes]:
+        return read_rgb(self.images[index]), self.boxes[index]

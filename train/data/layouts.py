@@ -8,7 +8,7 @@ from ...runtime.classes import CITYSCAPES, SYNTHIA
 from ...runtime.errors import AdventrtError
 from ...runtime.images import IMAGE_SUFFIXES, find_files, image_shape, natural_order
 from ...runtime.sources import StrPath
-from .labelled import LabelledSet
+from .labelled import MaskSet
 from .masks import CodedMasks, OwnMasks
 
 _CAMVID = (
@@ -122,7 +122,7 @@ def _is_gta5(root: Path) -> bool:
     return first.is_file() and image_shape(first) == (1052, 1914)
 
 
-def _split_words(name: StrPath) -> tuple[Path, list[str]]:
+def split_words(name: StrPath) -> tuple[Path, list[str]]:
     root, at, words = str(name).rpartition("@")
     if not at or Path(name).exists() or not Path(root).is_dir():
         return Path(name), []
@@ -140,7 +140,7 @@ def _recognised(root: Path, words: list[str]) -> Layout | None:
 
 def public_images(name: StrPath, split: str) -> tuple[Layout, Path, list[Path]] | None:
     """A public set's layout, root and images; or None for anything else. No label is opened."""
-    root, words = _split_words(name)
+    root, words = split_words(name)
     layout = _recognised(root, words)
     options = layout.options if layout else {}
     known = {word for choices in options.values() for word in choices} - {"*"}
@@ -166,7 +166,7 @@ def public_images(name: StrPath, split: str) -> tuple[Layout, Path, list[Path]] 
     return layout, root, images
 
 
-def _by_stem(folder: Path, suffixes: set[str]) -> dict[Path, Path]:
+def by_stem(folder: Path, suffixes: set[str]) -> dict[Path, Path]:
     found: dict[Path, Path] = {}
     for path in find_files(folder, suffixes):
         other = found.setdefault(path.relative_to(folder).with_suffix(""), path)
@@ -175,27 +175,27 @@ def _by_stem(folder: Path, suffixes: set[str]) -> dict[Path, Path]:
     return found
 
 
-def _own_folder(root: Path) -> LabelledSet:
+def _own_folder(root: Path) -> MaskSet:
     for part in ("", "images", "labels", "classes.txt"):
         if not (root / part).exists():
             raise AdventrtError(
                 f"{root / part} does not exist; labelled data is images/, labels/ and classes.txt, "
                 "or a public set (name some, as in PATH@gta5 or PATH@carla-0.9.14)"
             )
-    masks, read_mask = _by_stem(root / "labels", {".png"}), OwnMasks.from_file(root / "classes.txt")
+    masks, read_mask = by_stem(root / "labels", {".png"}), OwnMasks.from_file(root / "classes.txt")
     pairs = [
         (image, masks.get(stem) or root / "labels" / f"{stem}.png")
-        for stem, image in _by_stem(root / "images", IMAGE_SUFFIXES).items()
+        for stem, image in by_stem(root / "images", IMAGE_SUFFIXES).items()
     ]
-    return LabelledSet(str(root), read_mask.classes, pairs, read_mask)
+    return MaskSet(str(root), read_mask.classes, pairs, read_mask)
 
 
-def open_labelled(name: StrPath, split: str = "val", only: str = "*") -> LabelledSet:
+def open_labelled(name: StrPath, split: str = "val", only: str = "*") -> MaskSet:
     """`split` applies if the set has splits and `name` picks none. `only` is a glob for images."""
     if public := public_images(name, split):
         layout, root, images = public
         masks = (root / re.sub(*layout.mask, x.relative_to(root).as_posix()) for x in images)
-        found = LabelledSet(
+        found = MaskSet(
             str(name), layout.classes, list(zip(images, masks, strict=True)), layout.read_mask
         )
     else:

@@ -1,7 +1,6 @@
 """Reading masks as class ids: a user's own, by `classes.txt`, and the public encodings."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...cpp_ops.arguments import MAX_CLASSES
 from ...runtime.classes import class_key
 from ...runtime.errors import AdventrtError
 from ...runtime.images import open_image
 from .labelled import IGNORE, Mask
+from .text_files import checked_classes, read_lines
 
 _COLOURED = re.compile(r"(.+?)[\s,;:]+(?:#([0-9a-f]{6})|(\d+)[\s,;]+(\d+)[\s,;]+(\d+))", re.I)
 
@@ -34,13 +33,9 @@ class OwnMasks:
     @classmethod
     def from_file(cls, path: Path) -> "OwnMasks":
         """A class a line, in the order of the ids. `ignore` with a colour takes no id."""
-        try:
-            lines = path.read_text(encoding="utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise AdventrtError(f"{path} is not UTF-8 text; save it as UTF-8") from error
         names: list[str] = []
         colours: dict[int, int] = {}
-        for line in filter(None, (" ".join(line.split()) for line in lines)):
+        for line in read_lines(path).values():
             if not (match := _COLOURED.fullmatch(line)):
                 names.append(line)
                 continue
@@ -49,14 +44,7 @@ class OwnMasks:
                 raise AdventrtError(f"{path}: the colour in {line!r} is taken, or above 255")
             colours[colour] = IGNORE if class_key(match[1]) == "ignore" else len(names)
             names += [match[1]] * (colours[colour] != IGNORE)
-        if not 2 <= len(names) <= MAX_CLASSES:
-            raise AdventrtError(
-                f"{path} names {len(names)} classes; list 2 to {MAX_CLASSES}, one a line"
-            )
-        name, count = Counter(map(class_key, names)).most_common(1)[0]
-        if count > 1:
-            raise AdventrtError(f"{path} names {name!r} {count} times; give each id its own name")
-        return cls(tuple(names), colours)
+        return cls(checked_classes(names, path), colours)
 
     def __call__(self, path: Path) -> Mask:
         with open_image(path) as image:

@@ -13,6 +13,7 @@ from .labelled import Mask
 
 CLASSES = ("road", "sidewalk", "building", "pole", "vegetation", "sky", "person", "car")
 ROAD, SIDEWALK, BUILDING, POLE, VEGETATION, SKY, PERSON, CAR = range(len(CLASSES))
+THINGS = (PERSON, CAR)
 _CAMERA_HEIGHT_M = 1.5
 _STREET_LENGTH_M = 120.0
 _FAR_M = 200.0
@@ -29,6 +30,8 @@ class _Painter:
         rows = np.arange(size.height, dtype=np.float32)[:, None].repeat(size.width, 1)
         self.rgb = np.clip(sky + 70 * rows[..., None] / self.horizon, 0, 255).astype(np.uint8)
         self.labels = np.full(size.shape, SKY, np.uint8)
+        self.owners, self.painting = np.zeros(size.shape, np.uint8), 0
+        """The number of the thing that each pixel shows, and of the one being painted."""
         self.focal = 0.6 * size.width
         below = np.maximum(rows - self.horizon, 1e-3)
         self.depth = np.minimum(self.focal * _CAMERA_HEIGHT_M / below, _FAR_M).astype(np.float32)
@@ -40,6 +43,7 @@ class _Painter:
         points = np.column_stack([u, v]).round().astype(np.int32)
         cv2.fillConvexPoly(self.rgb, points, colour.tolist())
         cv2.fillConvexPoly(self.labels, points, (label,))
+        cv2.fillConvexPoly(self.owners, points, (self.painting,))
         if y.any():  # the ground's depth is there already
             cv2.fillConvexPoly(self.depth, points, (float(z.mean()),))
 
@@ -66,6 +70,7 @@ class _Painter:
         self.polygon([(a, b, foot[2]) for a, b in zip(x, y, strict=True)], colour, label)
 
     def thing(self, label: int, x: float, z: float, scale: float, colour: np.ndarray) -> None:
+        self.painting += 1
         dark = np.array([30, 32, 38])
         if label == BUILDING:
             self.upright((x, 0, z), 9, 10 * scale, 90 + colour * 0.4, label)
@@ -88,8 +93,10 @@ class _Painter:
             self.upright((x, 1.05, z), 1.3, 0.4, dark, label)
 
 
-def draw_street(size: Size, seed: int, *, fog: bool, travelled_m: float = 0) -> tuple[Rgb, Mask]:
-    """One street for each seed, seen after driving `travelled_m` along it."""
+def draw_street(
+    size: Size, seed: int, *, fog: bool, travelled_m: float = 0
+) -> tuple[Rgb, Mask, Mask]:
+    """One street for each seed, after driving `travelled_m`: its picture, labels and things."""
     rng = default_rng(seed)
     sky = np.array([100, 150, 215]) + rng.normal(0, 15, 3)
     painter = _Painter(size, rng.uniform(0.42, 0.55), sky)
@@ -124,18 +131,36 @@ def draw_street(size: Size, seed: int, *, fog: bool, travelled_m: float = 0) -> 
         clarity = np.exp(-(painter.depth + 6) / rng.uniform(30, 50))[..., None]
         rgb = rgb * clarity + rng.uniform(180, 215) * (1 - clarity)
     rgb += rng.normal(0, 3, rgb.shape)
-    return np.clip(rgb, 0, 255).astype(np.uint8), painter.labels
+    return np.clip(rgb, 0, 255).astype(np.uint8), painter.labels, painter.owners
 
 
-def write_streets(folder: Path, count: int, size: Size, *, fog: bool, seed: int) -> None:
+def _yolo_lines(labels: Mask, owners: Mask) -> Iterator[str]:
+    """The visible extent of each person and car that is more than a speck."""
+    for owner in np.unique(owners[np.isin(labels, THINGS)]):
+        shown = owners == owner
+        x, y, width, height = cv2.boundingRect(shown.view(np.uint8))
+        if width * height >= 40:
+            box = np.divide((x + width / 2, y + height / 2, width, height), labels.shape[::-1] * 2)
+            yield f"{THINGS.index(labels[shown][0])} {' '.join(f'{v:.6f}' for v in box)}\n"
+
+
+def write_streets(
+    folder: Path, count: int, size: Size, *, fog: bool, seed: int, boxes: bool = False
+) -> None:
     """Write a labelled folder of `count` different streets."""
     for part in ("images", "labels"):
         (folder / part).mkdir(parents=True)
-    (folder / "classes.txt").write_text("\n".join(CLASSES) + "\n")
+    classes = [CLASSES[label] for label in THINGS] if boxes else CLASSES
+    (folder / "classes.txt").write_text("\n".join(classes) + "\n")
     for index in range(count):
-        rgb, labels = draw_street(size, seed << 20 | index, fog=fog)
+        rgb, labels, owners = draw_street(size, seed << 20 | index, fog=fog)
         Image.fromarray(rgb).save(folder / "images" / f"{index:04d}.jpg", quality=95)
-        Image.fromarray(labels).save(folder / "labels" / f"{index:04d}.png")
+        if boxes:
+            (folder / "labels" / f"{index:04d}.txt").write_text(
+                "".join(_yolo_lines(labels, owners))
+            )
+        else:
+            Image.fromarray(labels).save(folder / "labels" / f"{index:04d}.png")
 
 
 def drive(size: Size, frames: int, *, fog: bool = True) -> Iterator[Rgb]:

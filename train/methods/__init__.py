@@ -1,4 +1,4 @@
-"""The training objective: the source's cross-entropy, plus the terms that `--method` names."""
+"""The training objective: the source's loss, plus the terms that `--method` names."""
 
 import copy
 
@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ..config import TrainConfig
+from ..config import TAUGHT, TrainConfig
 from ..data.batches import Batch
-from ..losses import cross_entropy, self_information
-from ..networks.segmenter import Segmenter
+from ..losses import self_information
+from ..networks.network import Network
+from .detection import DetectionStep
 from .entropy import AdvEnt, ClassPrior, MinEnt
-from .self_training import Distillation, MaskedImages, MixedImages, PseudoLabels
+from .segmentation import SegmentationStep
+from .self_training import Distillation, MaskedImages, MeanTeacher, MixedImages, PseudoLabels
 from .step import Step, Term
 
 TERMS: dict[str, type[Term]] = {
@@ -21,15 +23,16 @@ TERMS: dict[str, type[Term]] = {
     "cp": ClassPrior,
     "advent": AdvEnt,
     "pseudo": PseudoLabels,
+    "teach": MeanTeacher,
     "mix": MixedImages,
     "mic": MaskedImages,
     "distill": Distillation,
 }
 
 
-def class_weights(pixel_totals: NDArray[np.int64], balance: float) -> Tensor:
+def class_weights(label_totals: NDArray[np.int64], balance: float) -> Tensor:
     """(median count / count) ** balance, capped so that a few stray pixels cannot take over."""
-    ratio = np.median(pixel_totals[pixel_totals > 0]) / np.maximum(pixel_totals, 1)
+    ratio = np.median(label_totals[label_totals > 0]) / np.maximum(label_totals, 1)
     return torch.tensor(np.minimum(ratio, 100) ** balance, dtype=torch.float32)
 
 
@@ -41,23 +44,23 @@ class Objective(nn.Module):
     def __init__(
         self,
         config: TrainConfig,
-        network: Segmenter,
-        pixel_totals: NDArray[np.int64],
-        teacher: Segmenter | None = None,
+        network: Network,
+        label_totals: NDArray[np.int64],
+        teacher: Network | None = None,
     ) -> None:
         """With no `teacher`, the terms that need one get a moving average of the network."""
         super().__init__()
         self.config, self.network = config, network
         network.use_heads(config.levels)
-        self._averaging = teacher is None and not {"mix", "mic"}.isdisjoint(config.terms)
+        self._averaging = teacher is None and not TAUGHT.isdisjoint(config.terms)
         self.teacher = copy.deepcopy(network) if self._averaging else teacher
         if self.teacher:
             self.teacher.requires_grad_(False)
-        weights = class_weights(pixel_totals, config.class_balance)
+        weights = class_weights(label_totals, config.class_balance)
         self.register_buffer("class_weights", weights, persistent=False)
-        shares = torch.tensor(pixel_totals / pixel_totals.sum(), dtype=torch.float32)
+        shares = torch.tensor(label_totals / label_totals.sum(), dtype=torch.float32)
         self.terms = nn.ModuleDict(
-            {n: TERMS[n](config, shares, network.head_count) for n in config.terms if n in TERMS}
+            {n: TERMS[n](config, shares, network) for n in config.terms if n in TERMS}
         )
 
     def _term(self, name: str) -> Term:
@@ -68,11 +71,14 @@ class Objective(nn.Module):
     def optimizers(self) -> list[torch.optim.Optimizer]:
         return [optimizer for name in self.terms for optimizer in self._term(name).optimizers()]
 
+    def step(self, batch: Batch) -> Step:
+        kind = DetectionStep if self.network.anchor_plan else SegmentationStep
+        return kind(self.config, self.network, self.teacher, batch, self.class_weights)
+
     def forward(self, batch: Batch, step_index: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the step's metrics."""
-        step = Step(self.network, self.teacher, batch, self.config.loss_stride, self.class_weights)
-        labels = step.on_loss_grid(batch.labels)
-        main, *auxiliary = (cross_entropy(head, labels, self.class_weights) for head in step.source)
+        step = self.step(batch)
+        main, *auxiliary = step.source_losses()
         losses = [self.config.auxiliary_source_weight * loss for loss in auxiliary]
         active = self.config.terms_at(step_index)
         losses += [self._term(name).loss(step) for name in self.terms if name in active]
@@ -81,8 +87,9 @@ class Objective(nn.Module):
         if (seen := step.target_prediction()) is not None:
             seen = seen[..., ::2, ::2]
             metrics["target_entropy"] = self_information(seen).sum(1).mean()
-            winners = seen == seen.amax(1, keepdim=True)
-            metrics["target_shares"] = winners.float().mean((0, 2, 3))
+            if isinstance(step, SegmentationStep):
+                winners = seen == seen.amax(1, keepdim=True)
+                metrics["target_shares"] = winners.float().mean((0, 2, 3))
         return total, {name: value.detach() for name, value in metrics.items()}
 
     def update_teacher(self) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from ..config import TrainConfig
 from ..losses import domain_loss, self_information
 from ..networks.discriminator import discriminator
+from ..networks.network import Network
 from .step import Step, Term
 
 
@@ -30,8 +31,8 @@ class ClassPrior(Term):
 
     floor: Tensor
 
-    def __init__(self, config: TrainConfig, source_shares: Tensor, heads: int) -> None:
-        super().__init__(config, source_shares, heads)
+    def __init__(self, config: TrainConfig, source_shares: Tensor, network: Network) -> None:
+        super().__init__(config, source_shares, network)
         self.register_buffer("floor", config.prior_share * source_shares, persistent=False)
 
     def loss(self, step: Step) -> Tensor:
@@ -45,15 +46,20 @@ class ClassPrior(Term):
 class AdvEnt(Term):
     """One discriminator a head. Its loss and the network's share a backward pass, not gradients."""
 
-    def __init__(self, config: TrainConfig, source_shares: Tensor, heads: int) -> None:
-        super().__init__(config, source_shares, heads)
-        self.discriminators = nn.ModuleList(discriminator(len(source_shares)) for _ in range(heads))
+    def __init__(self, config: TrainConfig, source_shares: Tensor, network: Network) -> None:
+        super().__init__(config, source_shares, network)
+        plan, classes = network.anchor_plan, len(source_shares)
+        channels = (1 + classes) * sum(plan.per_cell) if plan else classes
+        self.discriminators = nn.ModuleList(discriminator(channels) for _ in self.head_weights)
 
     def loss(self, step: Step) -> Tensor:
         losses = []
         for head, judge in enumerate(self.discriminators):
-            target_map = self_information(step.target[head])
-            on_source = judge(self_information(step.source[head].detach()))
+            target_map = step.as_map(self_information(step.target[head]), step.batch.target)
+            source_map = step.as_map(
+                self_information(step.source[head].detach()), step.batch.source
+            )
+            on_source = judge(source_map)
             frozen = {name: value.detach() for name, value in judge.named_parameters()}
             fooling = domain_loss(
                 torch.func.functional_call(judge, frozen, target_map), is_target=False

@@ -4,8 +4,8 @@ import torch
 from timm.models._helpers import load_state_dict
 from torch import Tensor, nn
 
+from .network import Network
 from .pretrained import IMAGENET_STD, Pretrained, timm_model
-from .segmenter import Segmenter
 
 MEAN_RGB = (122.67891434, 116.66876762, 104.00698793)
 HEAD_DILATIONS = (6, 12, 18, 24)
@@ -55,7 +55,7 @@ class AtrousHead(nn.Module):
         return logits
 
 
-class DeepLabV2(Segmenter):
+class DeepLabV2(Network):
     align_corners = True
     resize_filter = "bicubic"
     head_count = 2

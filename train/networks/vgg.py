@@ -3,13 +3,13 @@
 from torch import Tensor, nn
 
 from .deeplab import AtrousHead
+from .network import Network
 from .pretrained import IMAGENET_MEAN, IMAGENET_STD, Pretrained, timm_model
-from .segmenter import Segmenter
 
 _POOL4, _POOL5 = 23, 30  # positions in VGG-16's `features`
 
 
-class DeepLabVgg(Segmenter):
+class DeepLabVgg(Network):
     """No last two pools, a dilated conv5, and two 1024-wide layers before the head."""
 
     align_corners = True

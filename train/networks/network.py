@@ -1,18 +1,28 @@
-"""What every segmentation network here has in common."""
-
-from typing import ClassVar
+"""What every network here has in common."""
 
 import torch
 from torch import Tensor, nn
 
-from ...cpp_ops.plans import Filter
+from ...cpp_ops.plans import Filter, Shape
+from .anchors import AnchorPlan, Anchors
 
 
-class Segmenter(nn.Module):
-    """Maps Nx3xHxW RGB in 0..255 to stride-8 logits: the main head's, then any auxiliary head's."""
+class _MainHead(nn.Module):
+    def forward(self, heads: list[Tensor]) -> Tensor:
+        return heads[0]
 
-    align_corners: ClassVar[bool]
-    resize_filter: ClassVar[Filter]
+
+class Network(nn.Module):
+    """Maps Nx3xHxW RGB in 0..255 to a list of heads.
+
+    A segmenter's are stride-8 logits: the main head's, then any auxiliary head's. A detector's are
+    its maps of offsets and logits.
+    """
+
+    align_corners = False  # the same rule at every size, so that crops train for whole frames
+    resize_filter: Filter = "bilinear"
+    anchor_plan: AnchorPlan | None = None
+    """Only a detector has one."""
     head_count = 1
     mean: Tensor
     std: Tensor
@@ -25,6 +35,11 @@ class Segmenter(nn.Module):
         self.bgr = bgr
         self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(1, 3, 1, 1), persistent=False)
+
+    def reader(self, shape: Shape) -> nn.Module:
+        """Turns the heads for an input of `shape` into the one tensor that a bundle gives."""
+        reader = Anchors(self.anchor_plan, shape) if self.anchor_plan else _MainHead()
+        return reader.to(self.mean.device)
 
     def use_heads(self, count: int) -> None:
         """Train with at most this many heads."""

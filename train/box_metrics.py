@@ -1,0 +1,72 @@
+"""Detection scores, by pycocotools."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from ..runtime.frames import Box
+from .data.labelled import IGNORE, Boxes
+
+
+class BoxScores:
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes, self.frames = classes, 0
+        self._truth: list[dict[str, Any]] = []
+        self._found: list[dict[str, Any]] = []
+
+    def _entry(self, xyxy: Sequence[float], label: int, **more: float) -> dict[str, Any]:
+        left, top, right, bottom = xyxy
+        bbox = [left, top, right - left, bottom - top]
+        return {
+            "image_id": self.frames,
+            "category_id": label,
+            "bbox": bbox,
+            "area": bbox[2] * bbox[3],
+            **more,
+        }
+
+    def add(self, truth: Boxes, found: Sequence[Box]) -> None:
+        """A region to ignore is a crowd to pycocotools: what is found in it does not count."""
+        for *xyxy, label, ignored in truth.tolist():
+            labels = range(len(self.classes)) if label == IGNORE else [int(label)]
+            self._truth += [self._entry(xyxy, each, iscrowd=int(ignored)) for each in labels]
+        self._found += [self._entry(box.xyxy, box.label, score=box.score) for box in found]
+        self.frames += 1
+
+    def precision(self) -> Any:
+        """By IoU from 0.5 to 0.95, recall from 0 to 1, and class; -1 for a class with no box."""
+        from pycocotools.coco import COCO
+        from pycocotools.cocoeval import COCOeval
+
+        with redirect_stdout(io.StringIO()):  # it narrates
+            sets = COCO(), COCO()
+            for coco, entries in zip(sets, (self._truth, self._found), strict=True):
+                coco.dataset = {
+                    "images": [{"id": index} for index in range(self.frames)],
+                    "categories": [{"id": index} for index in range(len(self.classes))],
+                    "annotations": [x | {"id": number} for number, x in enumerate(entries, 1)],
+                }
+                coco.createIndex()
+            scoring = COCOeval(*sets, "bbox")
+            scoring.params.areaRng, scoring.params.maxDets = [[0, np.inf]], [100]
+            scoring.evaluate()
+            scoring.accumulate()
+        return scoring.eval["precision"][..., 0, 0]
+
+    def report(self) -> dict[str, Any]:
+        """A class with no true box has no AP and is left out of the means."""
+        ap = self.precision().mean(1)
+        scored = ap[0] >= 0
+        labels = [entry["category_id"] for entry in self._truth if not entry["iscrowd"]]
+        return {
+            "frames": self.frames,
+            "map50": float(ap[0, scored].mean()) if scored.any() else None,
+            "map": float(ap[:, scored].mean()) if scored.any() else None,
+            "ap50": {
+                n: float(x) if x >= 0 else None for n, x in zip(self.classes, ap[0], strict=True)
+            },
+            "boxes": {name: labels.count(index) for index, name in enumerate(self.classes)},
+        }
