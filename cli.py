@@ -25,9 +25,11 @@ EXTRAS = {
             "tomli",
             "onnxscript",
             "pycocotools",
+            "yaml",
         ),
         "train",
     ),
+    "rosbags": "ros",
 }
 INTERRUPTED = 130
 
@@ -88,11 +90,13 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
             except KeyboardInterrupt:
                 sys.exit(INTERRUPTED)
             if report:  # under torchrun, only the first rank has one
-                click.echo(json.dumps(report) if as_json else SUMMARIES[name](report))
-            if report.get("interrupted"):
-                sys.exit(INTERRUPTED)
+                text = json.dumps(report) if as_json else SUMMARIES[name](report)
+                click.echo(text, err=bool(options.get("jsonl")))
             if report.get("failed"):
                 sys.exit(1)
+            if report.get("interrupted"):
+                sys.stdout = sys.stderr  # its reader may have left, and a last flush would complain
+                sys.exit(INTERRUPTED)
 
         json_option = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
         return json_option(main.command(name)(run))
@@ -196,18 +200,32 @@ def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
 @click.option(
     "--save",
     metavar="KINDS",
-    help="Any of video (the default), labels and entropy, with commas; or none.",
+    help="Any of video (the default), labels, entropy and bag, with commas; or none.",
 )
 @click.option("--max-frames", type=click.IntRange(1), help="Stop each source after this many.")
+@click.option("--segment", type=float, metavar="SECONDS", help="Cut the output into segments.")
+@click.option(
+    "--patience",
+    type=float,
+    metavar="SECONDS",
+    help="Give up on a live source that is silent this long. Default: 10 at first, then never.",
+)
+@click.option("--jsonl", is_flag=True, help="Also print each frame's line on standard output.")
+@click.option("--show", is_flag=True, help="Serve a live view on 127.0.0.1.")
+@click.option("--port", type=int, help="The live view's port. Default: 8420.")
+@click.option("--software-codecs", is_flag=True, help="Use no hardware decoder or encoder.")
 @device_option
 @backend_option
 @threads_option
 @overwrite_option
-def infer_command(sources: tuple[str, ...], **options: Any) -> Report:
-    """Segment videos, images or folders of images, with entropy."""
+def infer_command(sources: tuple[str, ...], jsonl: bool, **options: Any) -> Report:
+    """Find labels, entropy and boxes in videos, images, folders of images or live sources.
+
+    A live SOURCE is a V4L2 device, or an rtsp://, udp://, tcp:// or srt:// address.
+    """
     from adventrt.runtime import infer
 
-    return infer(*sources, **options)
+    return infer(*sources, jsonl=sys.stdout if jsonl else None, **options)
 
 
 @command("bench")

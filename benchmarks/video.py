@@ -29,9 +29,9 @@ from adventrt.export.ranges import measure_ranges
 from adventrt.export.samples import gather_samples
 from adventrt.runtime import Predictor
 from adventrt.runtime.bundle import ONNX, Bundle, sha256
-from adventrt.runtime.inference import write_results
 from adventrt.runtime.overlay import OverlayLayout
-from adventrt.runtime.pipeline import overlapped
+from adventrt.runtime.pipeline import Workers
+from adventrt.runtime.recording import Recorder
 from adventrt.runtime.sources import open_source
 from adventrt.runtime.video_writer import VideoWriter, video_frame
 from adventrt.train.checkpoints import load_checkpoint
@@ -57,7 +57,8 @@ class Race:
         deque(self.ours.stream(self.video, max_frames=self.frames), 0)
 
     def our_overlay(self) -> None:
-        write_results(self.ours, self.video, self.scratch / "out", {"video"}, self.frames, bool)
+        recorder = Recorder(predictor=self.ours, kinds={"video"}, max_frames=self.frames)
+        recorder.record(self.video, recorder.summary_of(self.video, self.scratch / "out"))
 
     def _captured(self) -> Iterator[np.ndarray]:
         capture = cv2.VideoCapture(str(self.video))
@@ -86,7 +87,7 @@ class Race:
             maps = segment(small)
             return self._canvas(bgr, *maps) if overlay else maps
 
-        results = overlapped(self._captured(), work, streams)
+        results = Workers(streams).overlapped(self._captured(), work)
         if not overlay:
             deque(results, 0)
             return

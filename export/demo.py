@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import AdventrtError, infer
+from ..runtime.addresses import StrPath
 from ..runtime.files import unused_path
 from ..runtime.frames import Size
-from ..runtime.sources import StrPath
 from ..runtime.video_writer import VideoWriter, from_rgb
 from ..train import train
 from ..train.data.streets import drive

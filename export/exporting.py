@@ -10,6 +10,7 @@ from onnx import ModelProto
 
 from ..cpp_ops.device import DeviceError, open_device
 from ..runtime import bundle as bundles
+from ..runtime.addresses import StrPath
 from ..runtime.bundle import ONNX, OUTPUT, TORCH_PROGRAM, Bundle, sha256
 from ..runtime.classes import class_colours
 from ..runtime.console import log
@@ -19,7 +20,6 @@ from ..runtime.errors import AdventrtError
 from ..runtime.files import check_output, clear_output, scratch_beside, unused_path
 from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
-from ..runtime.sources import StrPath
 from ..train.runs import newest_run
 from .gates import PRECISIONS
 from .graphs import layer_precisions, mean_of, tensor_shapes

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import onnx
 
+from ..runtime.addresses import StrPath
 from ..runtime.bundle import ONNX, Bundle, Interface, is_bundle, model_path
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Size
-from ..runtime.sources import StrPath
 from .graphs import tidied
 from .parity import Network, run_graph
 

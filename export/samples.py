@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..cpp_ops import resize
+from ..runtime.addresses import StrPath
 from ..runtime.bundle import Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Rgb
-from ..runtime.sources import ImageSequence, StrPath, open_source
+from ..runtime.sources import ImageSequence, open_source
 from ..train.data.streets import draw_street
 
 SAMPLE_FRAMES = 32

@@ -11,11 +11,12 @@ from typing import Any
 import cv2
 import numpy as np
 
+from .addresses import StrPath
 from .bundle import newest_bundle
 from .console import log, progress
 from .frames import Frame, Rgb, Size
 from .predictor import Predictor
-from .sources import StrPath, open_source
+from .sources import open_source
 
 _GENERATED_SIZE = Size(1920, 1080)
 _WARM_UP_FRAMES = 4

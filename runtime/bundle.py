@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 from ..cpp_ops.arguments import MAX_CLASSES
 from ..cpp_ops.plans import Filter
+from .addresses import StrPath
 from .classes import Colour
 from .errors import AdventrtError, reason
 from .files import newest_with, read_json, write_json
 from .frames import Size
-from .sources import StrPath
 
 FORMAT = 1
 MANIFEST, ONNX, TORCH_PROGRAM, ENGINES = "model.json", "model.onnx", "model.pt2", "engines"

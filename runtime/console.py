@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
@@ -36,8 +36,13 @@ def progress_display() -> Progress:
 
 
 @contextmanager
-def progress(description: str, total: int | None, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Show a bar, and yield the function that advances it by one."""
-    with progress_display() as display:
-        task = display.add_task(description, total=total, completed=done)
-        yield lambda: display.advance(task)
+def progress(
+    description: str, total: int | None, done: int = 0, display: Progress | None = None
+) -> Iterator[Callable[[], None]]:
+    """Show a bar, and yield the function that advances it by one. Threads share a `display`."""
+    with nullcontext(display) if display else progress_display() as bars:
+        task = bars.add_task(description, total=total, completed=done)
+        try:
+            yield lambda: bars.advance(task)
+        finally:
+            bars.remove_task(task)

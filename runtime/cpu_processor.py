@@ -1,7 +1,7 @@
 """One frame's whole path on the CPU."""
 
+import threading
 from collections.abc import Callable
-from functools import cached_property
 from time import perf_counter
 
 import numpy as np
@@ -26,8 +26,10 @@ class CpuProcessor:
         self._networks = {task: open_network(bundle, threads) for task, bundle in bundles.items()}
         self.frames_in_flight = min(threads, _MOST_IN_FLIGHT)
         self.device = f"cpu ({threads} threads, {cpu.instruction_set()})"
+        self._twin: CpuProcessor | None = None
+        self._making_twin = threading.Lock()
 
-    @cached_property
+    @property
     def for_streams(self) -> "CpuProcessor":
         """A twin for `frames_in_flight` callers, each of which is itself one of the threads.
 
@@ -36,7 +38,9 @@ class CpuProcessor:
         threads = self._threads - self.frames_in_flight + 1
         if threads == self._threads:
             return self
-        return CpuProcessor(self._bundles, self._open_network, threads)
+        with self._making_twin:
+            self._twin = self._twin or CpuProcessor(self._bundles, self._open_network, threads)
+            return self._twin
 
     def _network_input(self, rgb: Rgb, task: str) -> Rgb:
         if hasattr(rgb, "__cuda_array_interface__"):

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from fractions import Fraction
 from functools import partial
 from importlib import import_module
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,11 +12,11 @@ import numpy as np
 from ..cpp_ops import entropy_map
 from ..cpp_ops.device import has_driver, open_device
 from .bench import pattern_frame
+from .codecs import SOFTWARE, best_codecs, survives
 from .engine_builder import import_tensorrt
 from .errors import AdventrtError, reason
 from .frames import Size
 from .predictor import Predictor
-from .sources import open_source
 
 _FRAME_SIZE = Size(960, 540)
 
@@ -32,15 +30,9 @@ def _cpu() -> str:
 
 
 def _video() -> str:
-    from .video_writer import VideoWriter, video_frame
-
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / "test.mp4"
-        with closing(VideoWriter(path, 64, 64, Fraction(25))) as writer:
-            writer.write(video_frame(np.full((96, 64), 128, np.uint8)), 0)
-        with closing(open_source(path)) as source:
-            next(source.frames())
-    return f"H.264 written and read, {_versions('av')}"
+    if not survives(SOFTWARE):
+        raise AdventrtError("a test picture came back changed")
+    return f"H.264 written and read, {_versions('av')} | {best_codecs()}"
 
 
 def _versions(*modules: str) -> str:
@@ -87,6 +79,7 @@ def doctor() -> dict[str, Any]:
         _check("Video", _video, "install PyAV's own wheel, which includes x264", needed=True),
         _check("Export", partial(_versions, "onnx"), "install the [export] extra"),
         _check("Training", partial(_versions, "torch", "timm"), "install the [train] extra"),
+        _check("ROS 2 bags", lambda: f"rosbags {version('rosbags')}", "install the [ros] extra"),
         _check("TensorRT", _tensorrt, "install the [trt] or [rtx] extra, or use JetPack's"),
         _check("GPU", _gpu, gpu_fix),
     ]

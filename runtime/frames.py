@@ -1,8 +1,9 @@
 """A frame on its way in, and the result that comes out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,20 @@ class Yuv420:
         return self.planes[0].shape
 
 
+class Capture(NamedTuple):
+    """How a live frame came."""
+
+    time: float
+    """Seconds since 1970."""
+    clock: float
+    """The same moment on `time.monotonic`, which no change of the date moves."""
+    dropped: int
+    gap: float
+
+    def replacing(self, older: "Capture") -> "Capture":
+        return self._replace(dropped=self.dropped + older.dropped + 1, gap=self.gap + older.gap)
+
+
 @dataclass(frozen=True)
 class Frame:
     image: Any
@@ -77,6 +92,7 @@ class Frame:
     file: str | None = None
     """The frame's own file, within a folder of images."""
     pixel_aspect: Fraction = Fraction(1)
+    capture: Capture | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -117,6 +133,22 @@ class Result:
     stage_ms: dict[str, float] = field(default_factory=dict)
     boxes: list[Box] | None = None
     """Best first. None with no detector, or if its output was not finite."""
+    capture_time: float | None = None
+    """For a live source: when the frame reached this machine, in seconds since 1970."""
+    latency: float | None = None
+    """Seconds from then until this result was ready."""
+    dropped: int = 0
+    """The frames that were passed over, since the last result, to keep up."""
+    gap: float = 0.0
+    """Seconds for which the source was lost before this frame."""
+
+    def stamped(self, capture: Capture | None) -> "Result":
+        if capture is None:
+            return self
+        time, clock, dropped, gap = capture
+        return replace(
+            self, capture_time=time, latency=monotonic() - clock, dropped=dropped, gap=gap
+        )
 
     def _map(self, which: int) -> NDArray[Any]:
         if self.totals is None:

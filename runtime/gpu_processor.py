@@ -4,7 +4,7 @@ Three streams carry uploads, computation and downloads, so one frame's copies ov
 network. The network's own two buffers are shared, and only the compute stream touches them.
 """
 
-import queue
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +21,7 @@ from .gpu_lane import Lane, LaneKind, Mirrored
 from .overlay import OverlayLayout
 
 OpenNetwork = Callable[[Bundle, Device, int, ExitStack], GpuNetwork]
+_MOST_IDLE_LANES, _MOST_IDLE_PIXELS = 24, 16 * 1920 * 1080
 
 
 class GpuProcessor:
@@ -34,9 +35,8 @@ class GpuProcessor:
         self._gpu, self.device = device, str(device)
         self._queueing = threading.Lock()
         self._closed = False
-        self._idle: queue.LifoQueue[Lane | None] = queue.LifoQueue()
-        for _ in range(self.frames_in_flight):
-            self._idle.put(None)
+        self._slots = threading.Semaphore(self.frames_in_flight)
+        self._idle: list[Lane] = []
         with device.current(), ExitStack() as owner:
             self._up, self._compute, self._down = (device.stream(owner) for _ in range(3))
             self._models = {
@@ -53,26 +53,35 @@ class GpuProcessor:
     def _lane(self, image: Any, layout: OverlayLayout | None) -> Iterator[Lane]:
         matrix = image.matrix if isinstance(image, Yuv420) else None
         kind = LaneKind((image.shape[0], image.shape[1]), matrix, layout)
-        lane = self._idle.get()
-        try:
+        with self._slots:
             if self._closed:
                 raise AdventrtError("this predictor is closed")
             with self._gpu.current():
-                if lane is None or lane.kind != kind:
-                    with self._queueing, ExitStack() as owner:
-                        stale, lane = lane, None
-                        if stale:
-                            stale.owner.close()
-                        lane = Lane(kind, self._models, self._gpu, self._compute, owner)
-                        lane.owner = owner.pop_all()
+                with self._queueing:
+                    lane = self._borrow(kind)
                 try:
                     yield lane
                 except BaseException:  # no queued work may outlive the lane's loan
                     with self._queueing:
                         self._gpu.synchronize()
                     raise
-        finally:
-            self._idle.put(lane)
+                finally:
+                    with self._queueing:
+                        self._idle.append(lane)
+
+    def _borrow(self, kind: LaneKind) -> Lane:
+        """Lanes of other kinds are kept, within a limit, for cameras of other sizes."""
+        for index in reversed(range(len(self._idle))):
+            if self._idle[index].kind == kind:
+                return self._idle.pop(index)
+        while len(self._idle) >= _MOST_IDLE_LANES or (
+            sum(math.prod(lane.kind.shape) for lane in self._idle) > _MOST_IDLE_PIXELS
+        ):
+            self._idle.pop(0).owner.close()
+        with ExitStack() as owner:
+            lane = Lane(kind, self._models, self._gpu, self._compute, owner)
+            lane.owner = owner.pop_all()
+        return lane
 
     def _stage_input(self, lane: Lane, image: Any) -> Work:
         """Return the function that queues the frame's way into the lane."""
@@ -157,12 +166,10 @@ class GpuProcessor:
     def close(self) -> None:
         """Wait for the frames in flight, then release everything."""
         self._closed = True
-        lanes = [self._idle.get() for _ in range(self.frames_in_flight)]
-        try:
+        with ExitStack() as every_slot:
+            for _ in range(self.frames_in_flight):
+                every_slot.enter_context(self._slots)
             with self._gpu.current(), self._owned:
-                for lane in filter(None, lanes):
-                    self._owned.callback(lane.owner.close)
+                while self._idle:
+                    self._owned.callback(self._idle.pop().owner.close)
                 self._gpu.synchronize()
-        finally:
-            for _ in lanes:
-                self._idle.put(None)

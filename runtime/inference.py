@@ -1,25 +1,35 @@
-"""`infer`: sources in, folders of results out."""
+"""`infer`: sources in, folders of results out, side by side on one loaded model."""
 
+import json
+import threading
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
-from itertools import chain, islice
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
-from ..cpp_ops.arguments import INVALID_LABEL
+from ..cpp_ops.device import DeviceError
+from .addresses import StrPath, is_live, short_name, shown
 from .boxes import MIN_SCORE
-from .bundle import ONNX, SEGMENT, newest_bundle
-from .console import log, progress
-from .errors import AdventrtError
+from .bundle import SEGMENT, newest_bundle
+from .codecs import SOFTWARE, best_codecs
+from .console import log, progress_display
+from .errors import AdventrtError, reason
 from .files import check_output, unused_path
 from .interrupts import deferred_interrupts
-from .outputs import CONTENTS, KINDS, OutputFolder
-from .overlay import OverlayLayout
+from .outputs import BAG, CONTENTS, KINDS, MAPS, SEGMENTS, SUMMARY, Encoded
 from .predictor import Predictor
-from .sources import FRAMES, StrPath, open_source
+from .recording import Recorder
+from .sources import FRAMES, is_video
+
+if TYPE_CHECKING:
+    from .live_view import LiveView
 
 OUTPUTS = Path("outputs")
+_MOST_FILES_AT_ONCE = 8
 
 
 def _kinds(save: str | Collection[str]) -> set[str]:
@@ -32,18 +42,13 @@ def _kinds(save: str | Collection[str]) -> set[str]:
     return kinds
 
 
-def _name_of(source: StrPath) -> str:
-    path = Path(source).resolve() if Path(source).is_dir() else Path(source)
-    return (path.name if path.is_dir() else path.stem).strip(".") or "source"
-
-
 def _folders(sources: Sequence[StrPath], out: StrPath | None, overwrite: bool) -> list[Path]:
     """One folder a source, checked against earlier results and against the sources themselves."""
-    names = list(map(_name_of, sources))
+    names = list(map(short_name, sources))
     root = Path(out) if out else unused_path(OUTPUTS, names[0] if len(names) == 1 else "batch")
     folders = [root]
     if len(names) > 1:
-        if (root / FRAMES).exists():
+        if (root / SUMMARY).exists():
             raise AdventrtError(f"{root} holds one source's results; choose another --out")
         taken: dict[str, Path] = {}
         for name in names:
@@ -54,75 +59,80 @@ def _folders(sources: Sequence[StrPath], out: StrPath | None, overwrite: bool) -
             taken[unique.casefold()] = root / unique
         folders = list(taken.values())
     for folder in folders:
-        check_output(folder, CONTENTS, overwrite=overwrite)
+        is_cut = any(folder.glob(f"{SEGMENTS}/*/{FRAMES}"))
+        check_output(folder, (SEGMENTS, *CONTENTS) if is_cut else CONTENTS, overwrite=overwrite)
     replaced = {folder.resolve() / name for folder in folders for name in CONTENTS}
-    for source in sources:
+    for source in filterfalse(is_live, sources):
         path = Path(source).resolve()
         if replaced.intersection([path, *path.parents]):
             raise AdventrtError(f"{source} would be overwritten; choose another --out")
     return folders
 
 
-def write_results(
-    predictor: Predictor,
-    name: StrPath,
-    path: Path,
-    kinds: set[str],
-    max_frames: int | None,
-    interrupted: Callable[[], bool],
-) -> dict[str, Any]:
-    """One source into one folder, replacing the results in it. Returns its summary."""
-    started, bundle = perf_counter(), predictor.bundle
-    with closing(open_source(name)) as source:
-        frames = islice(source.frames(keep_yuv=True), max_frames)
-        first = next(frames)
-        layout = OverlayLayout.of(bundle, first) if "video" in kinds else None
-        output = OutputFolder(path, predictor, kinds, layout, source.rate)
-        summary: dict[str, Any] = {
-            "source": str(name),
-            "out": str(path),
-            "model": str(bundle),
-            "model_sha256": bundle.sha256[ONNX],
-            "classes": predictor.classes,
-            "complete": False,
-        }
-        if detector := predictor.detector:
-            summary |= {"detector": str(detector), "detector_sha256": detector.sha256[ONNX]}
-        total = min(filter(None, (source.expected_frames, max_frames)), default=None)
-        maps, count, invalid = bool(output.map_kinds), 0, 0
-        if total == 1:  # a lone frame gets every thread
-            results = (output.encode(predictor.process(f, layout)) for f in chain([first], frames))
-        else:
-            results = predictor.process_all(
-                chain([first], frames), output.encode, layout, maps=maps
+class _Lines:
+    """Every source's records on one stream. If its reader leaves, the run stops."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._lock, self.closed = stream, threading.Lock(), False
+
+    def write(self, record: dict[str, Any]) -> None:
+        try:
+            with self._lock:
+                print(json.dumps(record), file=self._stream, flush=True)
+        except BrokenPipeError:
+            self.closed = True
+
+
+def _side_by_side(sources: Sequence[StrPath], run: Callable[[int], None]) -> None:
+    """Every live source at once, and a few files at a time."""
+    with ThreadPoolExecutor(len(sources)) as live, ThreadPoolExecutor(_MOST_FILES_AT_ONCE) as files:
+        pools = (live if is_live(source) else files for source in sources)
+        for future in [pool.submit(run, number) for number, pool in enumerate(pools)]:
+            future.result()
+
+
+def _record_all(
+    recorder: Recorder,
+    sources: Sequence[StrPath],
+    folders: Sequence[Path],
+    lines: _Lines | None,
+    view: "LiveView | None",
+) -> list[dict[str, Any]]:
+    summaries = list(map(recorder.summary_of, sources, folders))
+
+    def run(number: int) -> None:
+        summary = summaries[number]
+
+        def watch(encoded: Encoded) -> None:
+            if lines:
+                lines.write({"source": summary["source"], **encoded.record})
+            if view:
+                view.show(number, encoded)
+
+        try:
+            if not recorder.stop():
+                recorder.record(sources[number], summary, watch)
+        except Exception as error:  # whatever ends one source must leave the others running
+            if len(sources) == 1 and not isinstance(error, OSError):
+                raise
+            own = isinstance(error, AdventrtError | DeviceError)
+            summary["error"] = (
+                str(error) if own else f"{summary['source']} into {summary['out']}: {reason(error)}"
             )
-        with (
-            closing(output),
-            closing(results),
-            progress(source.path.name, total) as advance,
-        ):
-            output.summarise(summary)
-            for encoded in results:
-                output.write(encoded, still=first.file is not None and total == 1)
-                count += 1
-                no_boxes = detector is not None and encoded.result.boxes is None
-                invalid += bool(no_boxes or encoded.result.label_shares[INVALID_LABEL])
-                advance()
-                if interrupted():
-                    break
-            else:
-                summary["complete"] = True
-    if invalid:
-        log.warning(f"{name}: a network's output was not finite on {invalid} frames")
-    seconds = perf_counter() - started
-    summary |= {
-        "frames": count,
-        "seconds": seconds,
-        "fps": count / seconds,
-        "damage": source.damage,
-    }
-    output.summarise(summary)
-    return summary | {"files": [name for name in CONTENTS if (path / name).exists()]}
+            if len(sources) == 1:
+                raise AdventrtError(
+                    f"{summary['error']}; {summary['frames']} frames were written"
+                ) from error
+            log.error(f"Failed: {summary['error']}")
+        else:
+            if view and len(sources) > 1:
+                view.forget(number)
+
+    if len(sources) == 1:
+        run(0)
+    else:
+        _side_by_side(sources, run)
+    return summaries
 
 
 def infer(
@@ -133,48 +143,83 @@ def infer(
     out: StrPath | None = None,
     save: str | Collection[str] = "video",
     max_frames: int | None = None,
+    segment: float | None = None,
+    patience: float | None = None,
+    jsonl: TextIO | None = None,
+    show: bool = False,
+    port: int | None = None,
+    software_codecs: bool = False,
     overwrite: bool = False,
     device: str = "auto",
     backend: str = "auto",
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """Run a model over videos, images or folders of images, and write the results.
+    """Run a model over videos, images, folders of images or live sources, and write the results.
 
-    Ctrl-C or SIGTERM ends it after the frame in hand, with `interrupted` set in the report.
+    Ctrl-C or SIGTERM ends it after the frames in hand, with `interrupted` set in the report. A lone
+    source's failure is raised; of several, those that failed are listed in `failed`.
     """
     kinds = _kinds(save)
-    if not sources or (max_frames is not None and max_frames < 1):
-        raise AdventrtError("give at least one source, and a max_frames of at least 1")
-    for source in sources:  # a bad last source should not cost the hours before it
-        open_source(source).close()
+    if not sources:
+        raise AdventrtError("give at least one source")
+    for flag, value in (("max-frames", max_frames), ("segment", segment), ("patience", patience)):
+        if value is not None and not value > 0:
+            raise AdventrtError(f"--{flag} is {value}; it must be above 0")
+    if BAG in kinds:
+        import_module("rosbags")
     folders = _folders(sources, out, overwrite)
-    done = []
-    with Predictor(
-        model or newest_bundle(),
-        detector=detector,
-        min_score=min_score,
-        device=device,
-        backend=backend,
-        threads=threads,
-    ) as predictor:
-        if SEGMENT not in predictor.bundles and kinds & {"labels", "entropy"}:
+    model = model or newest_bundle()
+    with ExitStack() as owner:
+        predictor = owner.enter_context(
+            Predictor(
+                model,
+                detector=detector,
+                min_score=min_score,
+                device=device,
+                backend=backend,
+                threads=threads,
+            )
+        )
+        if SEGMENT not in predictor.bundles and kinds.intersection(MAPS):
             raise AdventrtError(
                 f"{model} is a detector, with no maps to --save; give it as --detector"
             )
-        log.info(f"Model: {predictor}")
-        with deferred_interrupts() as interrupted:
-            for source, folder in zip(sources, folders, strict=True):
-                if not interrupted():
-                    done.append(
-                        write_results(predictor, source, folder, kinds, max_frames, interrupted)
-                    )
-    frames, seconds = (sum(summary[key] for summary in done) for key in ("frames", "seconds"))
+        uses_video = "video" in kinds or any(map(is_video, sources))
+        codecs = best_codecs() if uses_video and not software_codecs else SOFTWARE
+        log.info(f"Model: {predictor}" + f" | {codecs}" * uses_video)
+        view, lines = None, _Lines(jsonl) if jsonl else None
+        if show:
+            from .live_view import PORT, LiveView
+
+            view = LiveView(list(map(shown, sources)), PORT if port is None else port)
+            owner.callback(view.close)
+            log.info(f"Live view: {view.address}")
+        interrupted, started = owner.enter_context(deferred_interrupts()), perf_counter()
+
+        def stop() -> bool:
+            return interrupted() or bool(lines and lines.closed)
+
+        recorder = Recorder(
+            predictor=predictor,
+            kinds=kinds,
+            codecs=codecs,
+            max_frames=max_frames,
+            segment=segment,
+            patience=patience,
+            show=show,
+            stop=stop,
+            display=owner.enter_context(progress_display()),
+        )
+        summaries = _record_all(recorder, sources, folders, lines, view)
+        frames, seconds = sum(summary["frames"] for summary in summaries), perf_counter() - started
     return {
         "model": str(predictor.bundle),
         "device": predictor.device,
         "backend": predictor.backend,
+        "codecs": codecs._asdict(),
         "frames": frames,
-        "fps": frames / seconds if seconds else 0.0,
-        "interrupted": interrupted(),
-        "sources": done,
+        "fps": frames / seconds,
+        "interrupted": stop(),
+        "failed": [summary["source"] for summary in summaries if "error" in summary],
+        "sources": summaries,
     }

@@ -1,9 +1,12 @@
-"""The folder that `infer` writes for one source."""
+"""The files that `infer` writes for one source, or for one segment of it."""
 
 import io
 import json
-from collections.abc import Collection
-from contextlib import ExitStack, closing
+import os
+import threading
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,110 +15,135 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ..cpp_ops.arguments import INVALID_LABEL
-from .files import atomic, clear_output, write_json
+from .files import atomic
 from .frames import Result
 from .overlay import OverlayLayout
 from .predictor import Predictor
+from .records import record_of
 from .sources import FRAMES, RESULT_IMAGES
 
-FORMAT = 1
-SUMMARY, VIDEO, STILL = "summary.json", "overlay.mp4", "overlay.png"
-CONTENTS = (FRAMES, SUMMARY, VIDEO, *RESULT_IMAGES)
-KINDS = ("video", "labels", "entropy")
+SUMMARY, VIDEO, STILL, BAG, SEGMENTS = (
+    "summary.json",
+    "overlay.mp4",
+    "overlay.png",
+    "bag",
+    "segments",
+)
+CONTENTS = (FRAMES, SUMMARY, VIDEO, *RESULT_IMAGES, BAG, SEGMENTS)
+MAPS = ("labels", "entropy")
+KINDS = ("video", *MAPS, BAG)
 _RUN_LENGTH_ONLY = 3  # zlib's quickest strategy that still suits label maps
+_SYNC_SECONDS = 2
 
 
 class Encoded(NamedTuple):
     result: Result
+    record: dict[str, Any]
     pngs: dict[str, bytes]
-    """By folder."""
+
+
+@dataclass(frozen=True)
+class OutputPlan:
+    """What every segment of one source has in common."""
+
+    predictor: Predictor
+    kinds: Collection[str]
+    layout: OverlayLayout | None
+    rate: Fraction
+    encoder: str
+    still: bool
+    """Whether the overlay is also saved as a picture."""
+
+    def encode(self, result: Result) -> Encoded:
+        """The slow part of writing, which any thread may do ahead of it."""
+        pngs, bagged = {}, BAG in self.kinds and result.maps is not None
+        if "labels" in self.kinds:
+            palette = bytes(np.array(self.predictor.bundle.colours, np.uint8)).ljust(768, b"\xff")
+            image, buffer = Image.fromarray(result.labels), io.BytesIO()
+            image.putpalette(palette)
+            image.save(buffer, "PNG", compress_level=1, compress_type=_RUN_LENGTH_ONLY)
+            pngs["labels"] = buffer.getvalue()
+        if bagged:  # ROS decodes with OpenCV, which would turn a palette into colours
+            pngs["ids"] = cv2.imencode(".png", result.labels)[1].tobytes()
+        if bagged or "entropy" in self.kinds:
+            pngs["entropy"] = cv2.imencode(".png", result.entropy_levels)[1].tobytes()
+        return Encoded(result, record_of(result, self.predictor), pngs)
 
 
 class OutputFolder:
-    def __init__(
-        self,
-        path: Path,
-        predictor: Predictor,
-        kinds: Collection[str],
-        layout: OverlayLayout | None,
-        rate: Fraction,
-    ) -> None:
-        self.path, self._classes, self._detects = path, predictor.classes, bool(predictor.detector)
-        self.map_kinds = [kind for kind in ("labels", "entropy") if kind in kinds]
-        self._palette = bytes(np.array(predictor.bundle.colours, np.uint8)).ljust(768, b"\xff")
-        clear_output(path, CONTENTS)
+    """Its video starts at the source's time `start`."""
+
+    def __init__(self, path: Path, plan: OutputPlan, start: float = 0) -> None:
+        self.path, self._plan, self.start = path, plan, start
+        self._maps = [kind for kind in MAPS if kind in plan.kinds]
+        path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as owner:
+            owner.callback(
+                _Syncer([path / FRAMES, path / VIDEO, path / BAG / "bag.mcap", path]).close
+            )
             # Unbuffered, so that each line reaches the file whole, in one write.
             self._lines = owner.enter_context((path / FRAMES).open("wb", buffering=0))
-            for kind in self.map_kinds:
+            for kind in self._maps:
                 (path / kind).mkdir()
-            self._video = None
-            if layout:
-                from .video_writer import VideoWriter
+            self._video = self._bag = None
+            if plan.layout and "video" in plan.kinds:
+                from .video_writer import open_writer
 
-                video = VideoWriter(path / VIDEO, layout.width, layout.height, rate)
+                size = plan.layout.width, plan.layout.height
+                video = open_writer(path / VIDEO, *size, plan.rate, plan.encoder)
                 self._video = owner.enter_context(closing(video))
+            if BAG in plan.kinds:
+                from .bag import Bag
+
+                self._bag = owner.enter_context(closing(Bag(path / BAG, plan.predictor)))
             self._owned = owner.pop_all()
 
-    def encode(self, result: Result) -> Encoded:
-        """The slow part of `write`, which any thread may do ahead of it."""
-        pngs = {}
-        if "labels" in self.map_kinds:
-            image, buffer = Image.fromarray(result.labels), io.BytesIO()
-            image.putpalette(self._palette)
-            image.save(buffer, "PNG", compress_level=1, compress_type=_RUN_LENGTH_ONLY)
-            pngs["labels"] = buffer.getvalue()
-        if "entropy" in self.map_kinds:
-            pngs["entropy"] = cv2.imencode(".png", result.entropy_levels)[1].tobytes()
-        return Encoded(result, pngs)
-
-    def write(self, encoded: Encoded, *, still: bool = False) -> None:
-        """With `still`, the overlay is also saved as a picture."""
+    def write(self, encoded: Encoded) -> None:
+        """A frame's line comes last, so what it describes is there."""
         result = encoded.result
-        for kind, png in encoded.pngs.items():
+        for kind in self._maps:
             with atomic(self.path / kind / f"{result.index:06d}.png") as file:
-                file.write_bytes(png)
+                file.write_bytes(encoded.pngs[kind])
         if self._video and result.overlay is not None:
             from .video_writer import video_frame
 
-            self._video.write(video_frame(result.overlay), result.time)
-            if still:
+            self._video.write(video_frame(result.overlay), result.time - self.start)
+            if self._plan.still:
                 with atomic(self.path / STILL) as file:
                     video_frame(result.overlay).to_image().save(file)
-        self._lines.write(json.dumps(self._record(result)).encode() + b"\n")
+        if self._bag:
+            self._bag.write(result, encoded.pngs)
+        self._write_line(json.dumps(encoded.record).encode() + b"\n")
 
-    def _record(self, result: Result) -> dict[str, Any]:
-        shares = result.label_shares
-        record: dict[str, Any] = {
-            "index": result.index,
-            "time": round(result.time, 6),
-            "mean_entropy": round(result.mean_entropy, 6),
-            "class_shares": {
-                name: round(float(share), 6)
-                for name, share in zip(self._classes, shares, strict=False)
-                if share
-            },
-        }
-        if shares[INVALID_LABEL]:
-            record["invalid_share"] = float(shares[INVALID_LABEL])
-        if self._detects:
-            record["boxes"] = result.boxes and [
-                {
-                    "class": box.name,
-                    "label": box.label,
-                    "score": round(box.score, 4),
-                    "entropy": round(box.entropy, 4),
-                    "xyxy": [round(value, 2) for value in box.xyxy],
-                }
-                for box in result.boxes
-            ]
-        if result.file is not None:
-            record["file"] = result.file
-        return record
-
-    def summarise(self, summary: dict[str, Any]) -> None:
-        write_json(self.path / SUMMARY, summary, FORMAT)
+    def _write_line(self, line: bytes) -> None:
+        """A full disk takes part of a line, which is then taken back."""
+        start = self._lines.tell()
+        try:
+            while line:
+                line = line[self._lines.write(line) :]
+        except OSError:
+            self._lines.truncate(start)
+            raise
 
     def close(self) -> None:
         self._owned.close()
+
+
+class _Syncer:
+    """Keeps a power cut's loss to seconds. It has a thread, as a memory card can stall."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths, self._closed = paths, threading.Event()
+        threading.Thread(target=self._run, name="adventrt-sync", daemon=True).start()
+
+    def _run(self) -> None:
+        last = False
+        while not last:
+            last = self._closed.wait(_SYNC_SECONDS)
+            for path in self._paths:
+                with suppress(OSError), ExitStack() as owner:  # the writer reports a bad disk
+                    owner.callback(os.close, handle := os.open(path, os.O_RDONLY))
+                    os.fsync(handle)
+
+    def close(self) -> None:
+        self._closed.set()

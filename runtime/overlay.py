@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..cpp_ops import resize
 from ..cpp_ops.arguments import INVALID_LABEL
 from ..cpp_ops.plans import Shape
-from .bundle import DETECT, Bundle
+from .bundle import DETECT, Bundle, Interface
 from .classes import Colour
 from .frames import Box, Frame, Rgb
 
@@ -55,16 +56,23 @@ class OverlayLayout:
         scale = 1 / math.ceil(max(width / _WIDEST_PANEL, height / _TALLEST_PANEL))
         scale = min(max(scale, _NARROWEST_PANEL / width), _TALLEST_PANEL / height)
         panel = (max(round(height * scale / 2), 1) * 2, max(round(width * scale / 2), 80) * 2)
+        return cls._for_panel(panel, bundle.interface, bundle.colours)
 
+    @classmethod
+    @lru_cache(maxsize=16)
+    def _for_panel(
+        cls, panel: Shape, interface: Interface, palette: tuple[Colour, ...]
+    ) -> "OverlayLayout":
+        """Sources of one size share a layout, and so their lanes on a GPU."""
         colours = np.zeros((512, 3), np.uint8)
-        colours[: len(bundle.colours)] = bundle.colours
+        colours[: len(palette)] = palette
         colours[INVALID_LABEL] = 255
         levels = np.arange(256, dtype=np.uint8)
         colours[256:] = cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO).reshape(256, 3)[:, ::-1]
 
         canvas = np.zeros((*panel, 3), np.uint8)
-        if bundle.interface.task != DETECT:
-            legend = _legend(bundle.interface.classes, colours, panel[1])
+        if interface.task != DETECT:
+            legend = _legend(interface.classes, colours, panel[1])
             canvas = np.vstack([np.hstack([canvas, canvas]), legend])
         return cls(panel, colours, _to_planes(canvas))
 

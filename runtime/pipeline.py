@@ -1,49 +1,98 @@
-"""Overlapping stages: one thread reads, several work, and the caller takes results in order."""
+"""Worker threads that streams share fairly. Reading, work and the caller's own stage overlap."""
 
 import queue
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
-def overlapped(
-    items: Iterable[Item], work: Callable[[Item], Output], workers: int
-) -> Generator[Output, None, None]:
-    """`map(work, items)`, at most `workers + 2` items ahead. An error comes in its item's place.
+class Workers:
+    """First come, first served, and no stream may queue more than its share."""
 
-    Once the generator is closed, no thread of its own touches `items` any more.
-    """
-    pending: queue.Queue[Future[Output] | BaseException | None] = queue.Queue(workers + 1)
-    stopping = threading.Event()
-    pool = ThreadPoolExecutor(workers, "adventrt-worker")
+    def __init__(self, count: int) -> None:
+        self._count, self._pool = count, ThreadPoolExecutor(count, "adventrt-worker")
+        self._streams: set[object] = set()
 
-    def read() -> None:
+    @property
+    def streams(self) -> int:
+        return len(self._streams)
+
+    @contextmanager
+    def _joined(self) -> Iterator[None]:
+        self._streams.add(token := object())
         try:
-            for item in items:
-                if stopping.is_set():
-                    return
-                pending.put(pool.submit(work, item))
-            pending.put(None)
-        except BaseException as error:
-            pending.put(error)
+            yield
+        finally:
+            self._streams.remove(token)
 
-    reader = threading.Thread(target=read, name="adventrt-reader", daemon=True)
-    reader.start()
-    try:
-        while (entry := pending.get()) is not None:
-            if isinstance(entry, BaseException):
-                raise entry
-            yield entry.result()
-    finally:
-        stopping.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-        while not pending.empty():  # leaves room for the two entries that the reader may still put
-            pending.get()
-        if not sys.is_finalizing():
-            reader.join()
-            pool.shutdown()
+    def one_by_one(
+        self, items: Iterable[Item], work: Callable[[Item], Output]
+    ) -> Generator[Output, None, None]:
+        """`map(work, items)` with nothing read ahead, so that no item grows old in a queue."""
+        with self._joined():
+            for item in items:
+                yield self._pool.submit(work, item).result()
+
+    def overlapped(
+        self, items: Iterable[Item], work: Callable[[Item], Output]
+    ) -> Generator[Output, None, None]:
+        """`map(work, items)`, a few items ahead. An error comes in its item's place.
+
+        Once the generator is closed, no thread touches `items` or calls `work` any more.
+        """
+        pending: queue.Queue[Future[Output] | BaseException | None] = queue.Queue(self._count + 1)
+        stopping, changed = threading.Event(), threading.Condition()
+        unfinished = 0
+
+        def counted(item: Item) -> Output | None:
+            nonlocal unfinished
+            try:
+                return None if stopping.is_set() else work(item)
+            finally:
+                with changed:
+                    unfinished -= 1
+                    changed.notify_all()
+
+        def has_room() -> bool:
+            return unfinished < max((self._count + 1) // max(self.streams, 1), 1)
+
+        def read() -> None:
+            nonlocal unfinished
+            try:
+                for item in items:
+                    with changed:
+                        changed.wait_for(has_room)
+                        if stopping.is_set():
+                            return
+                        future = self._pool.submit(counted, item)
+                        unfinished += 1
+                    pending.put(future)  # type: ignore[arg-type]
+                pending.put(None)
+            except BaseException as error:
+                pending.put(error)
+
+        reader = threading.Thread(target=read, name="adventrt-reader", daemon=True)
+        with self._joined():
+            reader.start()
+            try:
+                while (entry := pending.get()) is not None:
+                    if isinstance(entry, BaseException):
+                        raise entry
+                    yield entry.result()
+            finally:
+                stopping.set()
+                while not pending.empty():  # room for the two entries that the reader may still put
+                    pending.get()
+                if not sys.is_finalizing():
+                    reader.join()
+                    with changed:
+                        changed.wait_for(lambda: not unfinished)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False)

@@ -15,17 +15,19 @@ import numpy as np
 
 from ..cpp_ops.cpu import check_rgb, usable_cores
 from ..cpp_ops.device import DeviceError, has_driver, open_device
+from .addresses import StrPath
 from .backends import MODULES
 from .boxes import MIN_SCORE, find_boxes
 from .bundle import DETECT, Bundle
+from .codecs import SOFTWARE
 from .console import log
 from .cpu_processor import CpuProcessor
 from .errors import AdventrtError
 from .frames import Frame, Logits, Result, check_frame_size
 from .gpu_processor import GpuProcessor
 from .overlay import OverlayLayout
-from .pipeline import overlapped
-from .sources import StrPath, open_source
+from .pipeline import Workers
+from .sources import Source, open_any
 
 Output = TypeVar("Output")
 
@@ -108,7 +110,8 @@ class Predictor:
             on_cpu = _backend(self.backend).on_cpu
             processor = CpuProcessor(self.bundles, on_cpu, threads or usable_cores())
         self._processor: CpuProcessor | GpuProcessor | None = processor
-        self.device = processor.device
+        self.device, self._workers = processor.device, Workers(processor.frames_in_flight)
+        self._owned.callback(self._workers.close)
 
     def _open_on_gpu(self, ordinal: int, backend: str) -> GpuProcessor:
         problems = []
@@ -161,7 +164,7 @@ class Predictor:
     ) -> Result:
         result, output = processor.process(frame, layout, maps=maps)
         if self.detector is None or output is None:
-            return result
+            return result.stamped(frame.capture)
         started = perf_counter()
         boxes = find_boxes(output, self.detector.interface, frame.shape, self._min_score)
         result.stage_ms["boxes"] = 1e3 * (perf_counter() - started)
@@ -169,7 +172,7 @@ class Predictor:
         if layout:
             overlay = layout.plain(frame) if overlay is None else overlay
             layout.draw_boxes(overlay, boxes or [], self.detector.colours, frame.shape)
-        return replace(result, overlay=overlay, boxes=boxes)
+        return replace(result, overlay=overlay, boxes=boxes).stamped(frame.capture)
 
     def process_all(
         self,
@@ -178,23 +181,32 @@ class Predictor:
         layout: OverlayLayout | None = None,
         *,
         maps: bool = True,
+        source: Source | None = None,
     ) -> Generator[Output, None, None]:
-        """`process`, then `finish`, on several frames at once. The outputs keep their order."""
+        """`process`, then `finish`, in order. Streams from several threads take equal turns.
+
+        Frames go several at once, unless their `source` is live or has only one.
+        """
         processor = self._open_processor()
-        streaming = processor.for_streams
-        return overlapped(
-            frames,
-            lambda frame: finish(self._process(streaming, frame, layout, maps)),
-            processor.frames_in_flight,
-        )
+        refreshed = getattr(source, "refreshed", None)
+        singly = source is not None and (refreshed or source.expected_frames == 1)
+
+        def work(frame: Frame) -> Output:
+            alone = singly and self._workers.streams == 1  # then it may have every thread
+            chosen = processor if alone else processor.for_streams
+            return finish(
+                self._process(chosen, refreshed(frame) if refreshed else frame, layout, maps)
+            )
+
+        return (self._workers.one_by_one if singly else self._workers.overlapped)(frames, work)
 
     def stream(
-        self, source: StrPath, *, max_frames: int | None = None
+        self, source: StrPath, *, max_frames: int | None = None, patience: float | None = None
     ) -> Generator[Result, None, None]:
-        """Results for a video, an image or a folder of images, in order, computed a few ahead."""
-        with closing(open_source(source)) as opened:
+        """A file's results are computed a few ahead; a live source's are of its newest frame."""
+        with closing(open_any(source, SOFTWARE, patience)) as opened:
             frames = islice(opened.frames(keep_yuv=True), max_frames)
-            yield from self.process_all(frames, lambda result: result)
+            yield from self.process_all(frames, lambda result: result, source=opened)
 
     def close(self) -> None:
         self._processor = None

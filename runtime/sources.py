@@ -1,24 +1,27 @@
-"""Opening whatever the user named: a video, an image or a folder of images."""
+"""Opening whatever the user named: a video, an image, a folder of images or a live source."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
-from os import PathLike
 from pathlib import Path
 from typing import Protocol
 
+from .addresses import StrPath, check_not_live, is_live
+from .codecs import SOFTWARE, Codecs
 from .errors import AdventrtError
 from .frames import Frame
 from .images import IMAGE_SUFFIXES, find_files, read_rgb
 
-StrPath = str | PathLike[str]
 FRAMES, RESULT_IMAGES = "frames.jsonl", ("overlay.png", "labels", "entropy")
 
 
 class Source(Protocol):
-    path: Path
     rate: Fraction
-    expected_frames: int | None
-    damage: str | None
+
+    @property
+    def expected_frames(self) -> int | None: ...
+
+    @property
+    def damage(self) -> str | None: ...
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]: ...
 
@@ -55,7 +58,13 @@ def image_files(folder: Path) -> list[Path]:
     ]
 
 
-def open_source(name: StrPath) -> Source:
+def is_video(name: StrPath) -> bool:
+    return is_live(name) or not (Path(name).is_dir() or Path(name).suffix.lower() in IMAGE_SUFFIXES)
+
+
+def open_source(name: StrPath, codecs: Codecs = SOFTWARE) -> Source:
+    """A source that ends."""
+    check_not_live(name)
     path = Path(name)
     if not path.exists():
         raise AdventrtError(f"{path} does not exist; give a video, an image or a folder of images")
@@ -71,4 +80,18 @@ def open_source(name: StrPath) -> Source:
         return ImageSequence(path, [path])
     from .video_reader import VideoReader
 
-    return VideoReader(path)
+    return VideoReader(path, codecs)
+
+
+def open_any(
+    name: StrPath,
+    codecs: Codecs = SOFTWARE,
+    patience: float | None = None,
+    stop: Callable[[], bool] = bool,
+) -> Source:
+    """`patience` and `stop` apply to a live source."""
+    if not is_live(name):
+        return open_source(name, codecs)
+    from .live import LiveSource
+
+    return LiveSource(name, codecs, patience, stop)

@@ -67,11 +67,13 @@ def _export(report: Report) -> str:
 def _infer(report: Report) -> str:
     lines = []
     for source in report["sources"]:
-        note = "" if source["complete"] else " (interrupted)"
-        lines.append(
-            f"{source['source']}: {source['frames']} frames, {source['fps']:.1f} FPS{note}"
-        )
-        lines += [f"  {Path(source['out']) / name}" for name in source["files"]]
+        parts = [f"{source['frames']} frames, {source.get('fps', 0):.1f} FPS"]
+        if "dropped" in source:
+            parts.append(f"{source['dropped']} dropped, {source['gaps']} gaps")
+        if not source["complete"]:
+            parts.append("failed" if "error" in source else "interrupted")
+        lines.append(f"{source['source']}: {', '.join(parts)}")
+        lines += [f"  {Path(source['out']) / name}" for name in source.get("files", ())]
     return "\n".join(lines)
 
 

@@ -7,8 +7,10 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-ENCODER = "libx264"
-ENCODER_OPTIONS = {"preset": "ultrafast", "crf": "25", "g": "50"}
+from .codecs import ENCODERS, SOFTWARE
+from .console import log
+from .errors import reason
+
 # Fragments of a second each while it is written; an ordinary MP4 once it is closed.
 _CONTAINER_OPTIONS = {
     "movflags": "hybrid_fragmented",
@@ -32,16 +34,27 @@ def from_rgb(rgb: NDArray[np.uint8]) -> av.VideoFrame:
 
 
 class VideoWriter:
-    def __init__(self, path: Path, width: int, height: int, rate: Fraction) -> None:
+    def __init__(
+        self, path: Path, width: int, height: int, rate: Fraction, encoder: str = SOFTWARE.encoder
+    ) -> None:
         self._container = av.open(f"file:{path}", "w", "mp4", container_options=_CONTAINER_OPTIONS)
-        self._stream = self._container.add_stream(ENCODER, rate, dict(ENCODER_OPTIONS))
+        self._stream = self._container.add_stream(encoder, rate, ENCODERS[encoder] | {"g": "50"})
         assert isinstance(self._stream, av.VideoStream)
         codec = self._stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.width, codec.height, codec.pix_fmt = (
+            width,
+            height,
+            "nv12" if "qsv" in encoder else "yuv420p",
+        )
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = _LIMITED_RANGE
         codec.time_base = self._stream.time_base = _TICK
         codec.thread_type = "FRAME"
+        try:
+            codec.open()
+        except av.FFmpegError:
+            self._container.close()
+            raise
         self._encode = self._stream.encode
         self._last_tick = -1
         self._frame_ticks = round(1 / (rate * _TICK))
@@ -59,3 +72,14 @@ class VideoWriter:
     def close(self) -> None:
         with self._container:
             self._mux(None)
+
+
+def open_writer(path: Path, width: int, height: int, rate: Fraction, encoder: str) -> VideoWriter:
+    """Past a hardware encoder's limits on size or sessions, this says so and uses x264."""
+    try:
+        return VideoWriter(path, width, height, rate, encoder)
+    except av.FFmpegError as error:
+        if encoder == SOFTWARE.encoder:
+            raise
+        log.warning(f"{encoder} cannot write {path} ({reason(error)}); using {SOFTWARE.encoder}")
+        return VideoWriter(path, width, height, rate)

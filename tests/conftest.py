@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from making import tiny_bundle, write_video
+from making import colour_bars, tiny_bundle, write_video
 
 from adventrt.runtime.frames import Size
 from adventrt.train.data.streets import drive, write_streets
@@ -88,3 +88,8 @@ def detector(detector_run, box_streets):
     out = detector_run.with_name("bundle")
     export(detector_run, out=out, frames=box_streets, torch=True)
     return out
+
+
+@pytest.fixture(scope="session")
+def long_clip(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("long") / "long.mp4", [colour_bars(32)] * 6000)

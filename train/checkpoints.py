@@ -11,13 +11,13 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..cpp_ops import resize
+from ..runtime.addresses import StrPath
 from ..runtime.bundle import DETECT, SEGMENT, Interface
 from ..runtime.classes import CITYSCAPES, SYNTHIA
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Rgb, Size
 from ..runtime.predictor import parse_device
-from ..runtime.sources import StrPath
 from .networks import DEEPLAB, build_network
 from .networks.network import Network
 from .runs import CONFIG, WEIGHTS, Run

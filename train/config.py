@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ..runtime.addresses import StrPath
 from ..runtime.bundle import DETECT, TASKS
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Size
-from ..runtime.sources import StrPath
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,7 +24,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "augment": ("none", "light", "hard"),
     "optimizer": ("adamw", "sgd"),
 }
-_TERMS = ("minent", "er", "cp", "advent", "pseudo", "teach", "mix", "mic", "distill")
+_TERMS = ("minent", "er", "cp", "advent", "style", "pseudo", "teach", "mix", "mic", "distill")
 _PIXELS_ONLY = {"cp", "pseudo", "distill"}
 TAUGHT = {"teach", "mix", "mic"}
 """The terms that take labels from a teacher."""

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cpp_ops import entropy_map
+from ..runtime.addresses import StrPath
 from ..runtime.boxes import find_boxes
 from ..runtime.bundle import Interface, check_ensemble, is_bundle
 from ..runtime.console import log, progress
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Rgb, Size
 from ..runtime.predictor import Predictor
-from ..runtime.sources import StrPath
 from .box_metrics import BoxScores
 from .data import open_data
 from .data.labelled import IGNORE, BoxSet, MaskSet

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from safetensors.torch import save
 
+from ..runtime.addresses import StrPath, check_not_live
 from ..runtime.bundle import DETECT
 from ..runtime.classes import class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
 from ..runtime.files import atomic, check_output, clear_output, unused_path, write_json
-from ..runtime.sources import StrPath
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config
@@ -127,6 +127,7 @@ def _checked(config: TrainConfig) -> TrainConfig:
         raise AdventrtError(f"--method {config.method} adapts to unlabelled frames; add --target")
 
     def absolute(name: str) -> str:
+        check_not_live(name)
         return name and str(Path(name).absolute())
 
     paths = {

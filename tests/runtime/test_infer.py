@@ -7,24 +7,15 @@ import time
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
+from browsing import page_in_a_browser
 from making import CLI, colour_bars, tiny_bundle, write_video
 from PIL import Image
+from reading import decoded, lines
 
 from adventrt.runtime import AdventrtError, Predictor, infer
 from adventrt.runtime.bench import bench
-
-
-def lines(folder):
-    return [json.loads(line) for line in Path(folder, "frames.jsonl").read_text().splitlines()]
-
-
-def decoded(path):
-    with av.open(str(path)) as container:
-        assert container.streams.video[0].codec_context.name == "h264"
-        return list(container.decode(video=0))
 
 
 def test_saved_maps_are_what_the_predictor_gives(bundle, clip):
@@ -123,11 +114,6 @@ def test_output_that_is_not_finite_is_reported(clip):
     assert (lines("out")[0]["invalid_share"], lines("out")[0]["mean_entropy"]) == (1, 1)
 
 
-@pytest.fixture(scope="module")
-def long_clip(tmp_path_factory):
-    return write_video(tmp_path_factory.mktemp("long") / "long.mp4", [colour_bars(32)] * 6000)
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_a_playable_video_and_whole_lines(bundle, long_clip, number):
     command = [*CLI, "infer", long_clip, "--model", bundle, "--out", "out"]
@@ -147,34 +133,16 @@ def test_a_stopped_run_leaves_a_playable_video_and_whole_lines(bundle, long_clip
 
 
 def test_the_highway_clip_plays_in_a_browser(shared):
-    browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
     infer(shared / "data/videos/highway-540p.mp4", out="out")
     assert len(lines("out")) == 221
     for line in lines("out"):
         shares = line["class_shares"]
         assert shares["road"] > 0.25 and shares["sky"] > 0.25 and shares["vegetation"] > 0.03
-    Path("page.html").write_text(
-        '<video src="out/overlay.mp4" muted autoplay ontimeupdate="if (this.currentTime > 0.3) '
-        'console.log(`played ${this.videoWidth} ${this.duration.toFixed(2)} end`)" '
-        "onerror=\"console.log('failed end')\"></video>"
-    )
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--enable-logging=stderr",
-        "--user-data-dir=profile",
-        "--remote-debugging-port=0",
-    ] + ["--no-sandbox"] * (os.geteuid() == 0)
-    command = ["timeout", "60", browser, *flags, Path("page.html").resolve().as_uri()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        verdict = next((line for line in process.stderr if ' end"' in line), "")
-        process.terminate()
-    assert "played 1920 8.84 end" in verdict
+    Path("page.html").write_text('<video src="out/overlay.mp4" muted autoplay></video>')
+    with page_in_a_browser(Path("page.html").resolve().as_uri()) as page:
+        page.wait_for_function("document.querySelector('video').currentTime > 0.3")
+        video = page.locator("video")
+        assert video.evaluate("v => [v.videoWidth, v.duration.toFixed(2)]") == [1920, "8.84"]
 
 
 def test_bench_reports_each_stage(bundle, clip):

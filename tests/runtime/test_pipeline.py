@@ -1,12 +1,17 @@
 import itertools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adventrt.runtime.pipeline import overlapped
+from adventrt.runtime.pipeline import Workers
+
+
+def overlapped(items, work, count):
+    return Workers(count).overlapped(items, work)
 
 
 @settings(max_examples=25)
@@ -36,3 +41,17 @@ def test_an_error_comes_after_the_results_before_it():
         assert [next(results), next(results)] == [1, 1]
         with pytest.raises(ZeroDivisionError):
             next(results)
+
+
+def test_streams_take_equal_turns_whether_or_not_they_read_ahead():
+    workers, order = Workers(1), []
+
+    def stream(name):
+        kind = workers.one_by_one if name == "live" else workers.overlapped
+        for _ in kind(itertools.repeat(name), lambda _: time.sleep(0.005) or order.append(name)):
+            if len(order) > 120:
+                break
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(stream, ["a", "b", "live"]))
+    assert min(order[15:105].count(name) for name in ("a", "b", "live")) >= 22

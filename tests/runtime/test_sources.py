@@ -3,12 +3,14 @@ from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from making import colour_bars, write_video
 from PIL import Image
 
 from adventrt.runtime import AdventrtError
+from adventrt.runtime.frames import Yuv420
 from adventrt.runtime.sources import open_source
 
 
@@ -51,13 +53,74 @@ def test_every_form_of_video_gives_its_frames_size_and_span(shared):
         assert aspect == Fraction(row["pixel_aspect"].replace(":", "/")), row
 
 
-def test_a_recording_that_is_cut_short_gives_what_it_has_and_says_so():
-    noise = np.random.default_rng(0).integers(0, 256, (20, 64, 64, 3), np.uint8)
-    path = write_video("cut.mp4", noise, options={"movflags": "faststart"})
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+NOISE = np.random.default_rng(0).integers(0, 256, (30, 64, 64, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cut.mp4", {"movflags": "faststart"}),
+        ("cut.mp4", {"movflags": "empty_moov", "frag_duration": "130000"}),
+        ("cut.mkv", {}),
+        ("cut.ts", {}),
+        ("cut.avi", {}),
+        ("cut.flv", {}),
+    ],
+)
+def test_a_recording_that_is_cut_short_gives_what_it_has_and_says_so(name, options):
+    path = write_video(name, NOISE, options=options)
     with closing(open_source(path)) as source:
-        assert 8 <= len(list(source.frames())) <= 11
+        assert (len(list(source.frames())), source.damage) == (30, None)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2 + 7])
+    with closing(open_source(path)) as source:
+        assert 13 <= len(list(source.frames())) <= 16
     assert "cut short" in source.damage
+
+
+def test_an_mp4_that_lost_its_index_is_explained():
+    path = write_video("cut.mp4", NOISE)
+    path.write_bytes(path.read_bytes()[:50000])
+    with pytest.raises(AdventrtError, match="cut short before its index"):
+        read(path)
+
+
+@pytest.mark.parametrize("turn", [0, 90])
+def test_a_mirrored_video_comes_out_upright(turn):
+    stored = np.rot90(marked()[:, ::-1], -turn // 90)
+    (frame,) = read(write_video("mirror.mp4", [stored], turn=turn, mirror=True))
+    assert np.abs(frame.image.astype(int) - marked()).mean() < 2
+
+
+@pytest.mark.parametrize(("transfer", "codes"), [(16, [0, 0.38, 0.58]), (18, [0, 0.38, 0.75])])
+def test_hdr_s_black_grey_card_and_white_come_out_as_ordinary_ones(transfer, codes):
+    """The codes are BT.2408's for PQ and for HLG."""
+    rgb = (
+        np.repeat(np.uint16(np.multiply(codes, 65535)), 32)[None, :, None]
+        .repeat(32, 0)
+        .repeat(3, 2)
+    )
+    rgb[:8] = rgb[0, 48] * (1.1, 1, 1)  # a little red
+    with av.open("hdr.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=96, height=32, pix_fmt="yuv420p10le")
+        frame = av.VideoFrame.from_ndarray(rgb, "rgb48le").reformat(
+            format="yuv420p10le", dst_color_range=1, dst_colorspace=9
+        )
+        for tagged in (stream.codec_context, frame):
+            tagged.color_trc, tagged.colorspace, tagged.color_range = transfer, 9, 1
+        container.mux(stream.encode(frame) + stream.encode(None))
+    assert np.abs(read("hdr.mkv")[0].image[16, 16::32] - np.array([[0], [108], [213]])).max() <= 4
+    red, green, blue = read("hdr.mkv")[0].image[2, 48].tolist()
+    assert 115 < red < 150 and 98 < green < 110 and 100 < blue < 112
+
+
+def test_a_hardware_decoder_s_planes_give_the_same_picture():
+    with av.open("nv12.nut", "w") as container:
+        stream = container.add_stream("rawvideo", 25, width=320, height=64, pix_fmt="nv12")
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(colour_bars(), "rgb24")))
+    with closing(open_source("nv12.nut")) as source:
+        frame = next(source.frames(keep_yuv=True))
+    assert isinstance(frame.image, Yuv420)
+    assert np.abs(frame.rgb().astype(int) - colour_bars())[32, 16::32].max() <= 3
 
 
 @pytest.mark.parametrize("name", ["a b é.mp4", "100%d.mp4", "12:30.mp4", "-x.MP4"])

@@ -114,7 +114,16 @@ def untrained_run(path, **settings):
 
 
 def write_video(
-    path, frames, *, rate=25, times=None, matrix=1, full_range=False, turn=0, options=None
+    path,
+    frames,
+    *,
+    rate=25,
+    times=None,
+    matrix=1,
+    full_range=False,
+    turn=0,
+    mirror=False,
+    options=None,
 ):
     """Near-lossless H.264. `matrix` is FFmpeg's number: 1 for BT.709 and 6 for BT.601."""
     import av
@@ -124,8 +133,8 @@ def write_video(
         stream = container.add_stream("libx264", Fraction(rate), {"qp": "1", "preset": "ultrafast"})
         codec, tick = stream.codec_context, Fraction(1, 90000)
         codec.colorspace, codec.color_range, codec.time_base = matrix, colour_range, tick
-        if turn:
-            stream.set_display_rotation(turn)
+        if turn or mirror:
+            stream.set_display_rotation(turn, hflip=mirror)
         for index, rgb in enumerate(frames):
             if index == 0:
                 codec.height, codec.width = rgb.shape[:2]

@@ -9,11 +9,11 @@ import numpy as np
 
 from ...cpp_ops.arguments import MAX_CLASSES
 from ...cpp_ops.cpu import usable_cores
+from ...runtime.addresses import StrPath
 from ...runtime.classes import class_key
 from ...runtime.console import log
 from ...runtime.errors import AdventrtError, reason
 from ...runtime.images import IMAGE_SUFFIXES, image_shape, natural_order
-from ...runtime.sources import StrPath
 from .box_files import CITYSCAPES_THINGS, Drawn, read_coco, read_columns, read_instances, read_voc
 from .labelled import IGNORE, Boxes, BoxSet, check_same_view
 from .layouts import by_stem, public_images, split_words

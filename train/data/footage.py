@@ -37,7 +37,7 @@ def gather_footage(
                 continue
             cache.mkdir(parents=True, exist_ok=True)
             last_slot = -1
-            with progress(f"Reading {source.path.name}", source.expected_frames) as advance:
+            with progress(f"Reading {Path(name).name}", source.expected_frames) as advance:
                 for frame in source.frames():
                     advance()
                     slot = int(frame.time * fps + 1e-3)

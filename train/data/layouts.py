@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...runtime.addresses import StrPath
 from ...runtime.classes import CITYSCAPES, SYNTHIA
 from ...runtime.errors import AdventrtError
 from ...runtime.images import IMAGE_SUFFIXES, find_files, image_shape, natural_order
-from ...runtime.sources import StrPath
 from .labelled import MaskSet
 from .masks import CodedMasks, OwnMasks
 

@@ -14,6 +14,7 @@ from ..losses import self_information
 from ..networks.network import Network
 from .detection import DetectionStep
 from .entropy import AdvEnt, ClassPrior, MinEnt
+from .restyling import restyled
 from .segmentation import SegmentationStep
 from .self_training import Distillation, MaskedImages, MeanTeacher, MixedImages, PseudoLabels
 from .step import Step, Term
@@ -77,10 +78,10 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch, step_index: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the step's metrics."""
-        step = self.step(batch)
+        active = self.config.terms_at(step_index)
+        step = self.step(restyled(batch) if "style" in active else batch)
         main, *auxiliary = step.source_losses()
         losses = [self.config.auxiliary_source_weight * loss for loss in auxiliary]
-        active = self.config.terms_at(step_index)
         losses += [self._term(name).loss(step) for name in self.terms if name in active]
         total = sum(losses, main)
         metrics = {"loss": total, "source_loss": main, **step.metrics}
