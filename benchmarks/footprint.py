@@ -2,20 +2,18 @@
 
 import os
 import subprocess
-import sys
 from contextlib import closing
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measuring import median_seconds, print_table
+from measuring import CLI, median_seconds, print_table
 
 from adventrt.runtime.bench import pattern_frame
 from adventrt.runtime.frames import Size
 from adventrt.runtime.video_writer import VideoWriter, from_rgb
 
-CLI = [sys.executable, str(Path(__file__).parents[1] / "cli.py")]
 SIZE, LENGTHS = Size(960, 540), (300, 3000)
 
 

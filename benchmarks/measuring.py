@@ -6,11 +6,14 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from adventrt.cpp_ops.cpu import instruction_set, usable_cores
+from adventrt.runtime.bundle import ONNX, Bundle, sha256
 
 THREADS = usable_cores()
+CLI = [sys.executable, str(Path(__file__).resolve().parents[1] / "cli.py")]
 
 
 def data(name: str) -> Path:
@@ -54,3 +57,25 @@ def seeded_deeplab(path: Path) -> Path:
             value.fill_(0.1)
     torch.save({key: value for key, value in state.items() if "num_batches" not in key}, path)
     return path
+
+
+def wholly_int8(source: Bundle, video: Path, out: Path) -> str:
+    """`export`'s quantiser without its gate, which random weights' near-ties would fail."""
+    import onnx
+
+    from adventrt.export.graphs import convolutions
+    from adventrt.export.int8 import quantise
+    from adventrt.export.ranges import measure_ranges
+    from adventrt.export.samples import gather_samples
+
+    model = onnx.load_from_string(source.read(ONNX))
+    ranges = measure_ranges(model, gather_samples(video, source.interface).calibration[::4])
+    layers = [node.name for node in convolutions(model)]
+    content = quantise(model, ranges, layers, "cpu").SerializeToString()
+    out.mkdir()
+    (out / ONNX).write_bytes(content)
+    hashes = {ONNX: sha256(content)}
+    replace(
+        source, path=out, sha256=hashes, precision="int8", target="cpu", receipt={}
+    ).save_manifest()
+    return str(out)

@@ -7,7 +7,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import product
@@ -18,17 +17,13 @@ import cv2
 import numpy as np
 import onnx
 import torch
-from measuring import THREADS, data, median_seconds, print_table, seeded_deeplab
+from measuring import THREADS, data, median_seconds, print_table, seeded_deeplab, wholly_int8
 from peers import FORMS, RUNTIMES, torch_maps, with_maps
 
 from adventrt.cpp_ops import resize
 from adventrt.export import export
-from adventrt.export.graphs import convolutions
-from adventrt.export.int8 import quantise
-from adventrt.export.ranges import measure_ranges
-from adventrt.export.samples import gather_samples
 from adventrt.runtime import Predictor
-from adventrt.runtime.bundle import ONNX, Bundle, sha256
+from adventrt.runtime.bundle import ONNX, Bundle
 from adventrt.runtime.overlay import OverlayLayout
 from adventrt.runtime.pipeline import Workers
 from adventrt.runtime.recording import Recorder
@@ -168,21 +163,6 @@ def starter(video: Path, scratch: Path) -> None:
     peers["OpenVINO, maps at the network's size"] = race.tuned("OpenVINO", cut_corner=True)
     race.report("Starter model, FP32", peers, rounds=3)
     race.report_network()
-
-
-def wholly_int8(source: Bundle, video: Path, out: Path) -> str:
-    """`export`'s quantiser without its gate, which random weights' near-ties would fail."""
-    model = onnx.load_from_string(source.read(ONNX))
-    ranges = measure_ranges(model, gather_samples(video, source.interface).calibration[::4])
-    layers = [node.name for node in convolutions(model)]
-    content = quantise(model, ranges, layers, "cpu").SerializeToString()
-    out.mkdir()
-    (out / ONNX).write_bytes(content)
-    hashes = {ONNX: sha256(content)}
-    replace(
-        source, path=out, sha256=hashes, precision="int8", target="cpu", receipt={}
-    ).save_manifest()
-    return str(out)
 
 
 def deeplab(video: Path, scratch: Path) -> None:

@@ -59,12 +59,14 @@ class TrainConfig:
     init: str = ""
     teacher: str = ""
     levels: int = 2
+    encoder_rate: float = 0.2
+    freeze_encoder_norms: bool = True
 
     size: Size = Size(640, 352)  # noqa: RUF009 (a named tuple)
     source_size: Size | None = None
     crop: Size | None = Size(320, 224)  # noqa: RUF009
     augment: str = "light"
-    rare_class_crops: float = 0.3
+    rare_class_crops: float = 0.5
     class_balance: float = 0.3
     loss_stride: int = 2
 
@@ -91,7 +93,7 @@ class TrainConfig:
     prior_weight: float = 0.1
     self_training_start: float = 0.3
     teacher_momentum: float = 0.99
-    confidence: float = 0.9
+    confidence: float = 0.968
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
@@ -207,6 +209,8 @@ def resolve_config(recipe: StrPath | None, flags: dict[str, Any]) -> TrainConfig
         base |= read_recipe(arch)
     elif not chosen.get("source"):
         base |= read_recipe("streets")
+    if not ((base | chosen).get("pretrained", True) or chosen.get("weights")):  # nothing to keep
+        base |= {"encoder_rate": 1.0, "freeze_encoder_norms": False}
     if "size" in chosen:
         base.pop("source_size", None)
     if chosen.get("init") or chosen.get("teacher"):  # the labels to learn from are good already

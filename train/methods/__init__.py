@@ -52,7 +52,7 @@ class Objective(nn.Module):
         """With no `teacher`, the terms that need one get a moving average of the network."""
         super().__init__()
         self.config, self.network = config, network
-        network.use_heads(config.levels)
+        network.set_up(config)
         self._averaging = teacher is None and not TAUGHT.isdisjoint(config.terms)
         self.teacher = copy.deepcopy(network) if self._averaging else teacher
         if self.teacher:

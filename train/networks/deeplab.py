@@ -4,6 +4,7 @@ import torch
 from timm.models._helpers import load_state_dict
 from torch import Tensor, nn
 
+from ..config import TrainConfig
 from .network import Network
 from .pretrained import IMAGENET_STD, Pretrained, timm_model
 
@@ -93,9 +94,9 @@ class DeepLabV2(Network):
             state["conv1.weight"] = (state["conv1.weight"] / std).flip(1)
         self.load_state_dict(self.state_dict() | state)
 
-    def use_heads(self, count: int) -> None:
-        self.head_count = count
-        self.layer5.requires_grad_(count > 1)
+    def set_up(self, config: TrainConfig) -> None:
+        self.head_count = config.levels
+        self.layer5.requires_grad_(config.levels > 1)
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         x = self.maxpool(self.bn1(self.conv1(normalised)).relu_())

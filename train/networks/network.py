@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ...cpp_ops.plans import Filter, Shape
+from ..config import TrainConfig
 from .anchors import AnchorPlan, Anchors
 
 
@@ -41,8 +42,8 @@ class Network(nn.Module):
         reader = Anchors(self.anchor_plan, shape) if self.anchor_plan else _MainHead()
         return reader.to(self.mean.device)
 
-    def use_heads(self, count: int) -> None:
-        """Train with at most this many heads."""
+    def set_up(self, config: TrainConfig) -> None:
+        """Take the training settings that concern this kind of network."""
 
     def forward(self, rgb: Tensor) -> list[Tensor]:
         normalised = (rgb - self.mean) / self.std

@@ -4,6 +4,7 @@ import torch
 from timm.models._efficientnet_blocks import ConvBnAct
 from torch import Tensor, nn
 
+from ..config import TrainConfig
 from .layers import resized
 from .network import Network
 from .pretrained import Pretrained, timm_model
@@ -12,6 +13,8 @@ _STRIDES = (4, 8, 16, 32)
 
 
 class OnTimm(Network):
+    _encoder_rate, _frozen_norms = 1.0, False
+
     def __init__(self, encoder: str, classes: int, *, pretrained: Pretrained) -> None:
         super().__init__()
         with torch.device("meta"):  # only to learn its strides
@@ -41,6 +44,14 @@ class OnTimm(Network):
     def make_decoder(self, channels: list[int], classes: int) -> nn.Module:
         raise NotImplementedError
 
+    def set_up(self, config: TrainConfig) -> None:
+        self._encoder_rate, self._frozen_norms = config.encoder_rate, config.freeze_encoder_norms
+
+    def train(self, mode: bool = True) -> "OnTimm":
+        super().train(mode)
+        self.encoder.train(mode and not self._frozen_norms)
+        return self
+
     def pyramid(self, normalised: Tensor) -> list[Tensor]:
         if not self.patch:
             return list(self.encoder(normalised))
@@ -55,4 +66,4 @@ class OnTimm(Network):
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """A transformer forgets its pretraining at the rate that suits a convolutional encoder."""
         encoder, decoder = list(self.encoder.parameters()), list(self.decoder.parameters())
-        return [(encoder, 0.05 if self.patch else 1.0), (decoder, 5.0)]
+        return [(encoder, self._encoder_rate * (0.25 if self.patch else 1)), (decoder, 5.0)]
