@@ -30,6 +30,7 @@ EXTRAS = {
         "train",
     ),
     "rosbags": "ros",
+    "ray": "ray",
 }
 INTERRUPTED = 130
 
@@ -177,6 +178,11 @@ def eval_command(models: tuple[str, ...] = (), **options: Any) -> Report:
 )
 @size_option
 @click.option("--frames", metavar="VIDEO_OR_DIR", help="Your footage, to calibrate and check on.")
+@click.option(
+    "--labelled", metavar="DATA", help="Labelled frames, to fit the entropy's meaning on."
+)
+@click.option("--only", metavar="GLOB", help="Take only the labelled images whose names match.")
+@click.option("--error-rate", type=float, help="Among pixels that are not unknown. Default: 0.05.")
 @click.option("--notice", help="A line to show whenever the model is used, such as its terms.")
 @device_option
 @overwrite_option
@@ -196,11 +202,12 @@ def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
 @model_option
 @detector_option
 @click.option("--min-score", type=float, help="The lowest score of a box. Default: 0.3.")
+@click.option("--unknown", is_flag=True, help="Label pixels above the calibrated entropy as 255.")
 @click.option("--out", metavar="DIR", help="Default: a new folder under outputs/.")
 @click.option(
     "--save",
     metavar="KINDS",
-    help="Any of video (the default), labels, entropy and bag, with commas; or none.",
+    help="Any of video (the default), labels, entropy, bag and report, with commas; or none.",
 )
 @click.option("--max-frames", type=click.IntRange(1), help="Stop each source after this many.")
 @click.option("--segment", type=float, metavar="SECONDS", help="Cut the output into segments.")
@@ -214,6 +221,7 @@ def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
 @click.option("--show", is_flag=True, help="Serve a live view on 127.0.0.1.")
 @click.option("--port", type=int, help="The live view's port. Default: 8420.")
 @click.option("--software-codecs", is_flag=True, help="Use no hardware decoder or encoder.")
+@click.option("--ray", metavar="ADDRESS", help="Spread the sources over a Ray cluster.")
 @device_option
 @backend_option
 @threads_option
@@ -226,6 +234,19 @@ def infer_command(sources: tuple[str, ...], jsonl: bool, **options: Any) -> Repo
     from adventrt.runtime import infer
 
     return infer(*sources, jsonl=sys.stdout if jsonl else None, **options)
+
+
+@command("mine")
+@click.argument("results", nargs=-1, required=True, metavar="INFER_OUT...")
+@click.option("--top", type=click.IntRange(1), help="How many frames. Default: 100.")
+@click.option("--out", metavar="DIR", help="Default: a new folder, mined/.")
+@device_option
+@overwrite_option
+def mine_command(results: tuple[str, ...], **options: Any) -> Report:
+    """Collect the hardest frames of `infer`'s results, with draft masks, to label."""
+    from adventrt.runtime import mine
+
+    return mine(*results, **options)
 
 
 @command("bench")

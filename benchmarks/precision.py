@@ -30,7 +30,7 @@ def miou(bundle: str) -> float:
         return network(resize(rgb, interface.input_size.shape, interface.resize_filter))
 
     model = SimpleNamespace(interface=interface, logits=logits)
-    return 100 * score([model], open_labelled(data("data/real-val"))).report()["miou"]
+    return 100 * score([model], open_labelled(data("data/real-val")))["miou"]
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from adventrt.runtime import Predictor
 from adventrt.runtime.bundle import ONNX, Bundle
 from adventrt.runtime.overlay import OverlayLayout
 from adventrt.runtime.pipeline import Workers
-from adventrt.runtime.recording import Recorder
+from adventrt.runtime.recording import Options, Recorder
 from adventrt.runtime.sources import open_source
 from adventrt.runtime.video_writer import VideoWriter, video_frame
 from adventrt.train.checkpoints import load_checkpoint
@@ -52,8 +52,9 @@ class Race:
         deque(self.ours.stream(self.video, max_frames=self.frames), 0)
 
     def our_overlay(self) -> None:
-        recorder = Recorder(predictor=self.ours, kinds={"video"}, max_frames=self.frames)
-        recorder.record(self.video, recorder.summary_of(self.video, self.scratch / "out"))
+        summary = {"source": self.video.name, "out": str(self.scratch / "out"), "frames": 0}
+        options = Options(kinds={"video"}, max_frames=self.frames)
+        Recorder(self.ours, options).record(self.video, summary)
 
     def _captured(self) -> Iterator[np.ndarray]:
         capture = cv2.VideoCapture(str(self.video))

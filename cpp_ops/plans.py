@@ -27,7 +27,7 @@ def check_shape(shape: Shape) -> None:
         raise ValueError(f"a size must be (height, width), each 1 to {MAX_SIDE}; got {shape}")
 
 
-def _neighbours(
+def neighbours(
     inputs: int, outputs: int, align_corners: bool
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float64]]:
     """For each output: the two inputs around it and the second one's weight, as in PyTorch."""
@@ -54,9 +54,9 @@ def entropy_plan(
     height, width = shape
     left, right, right_weight = (
         np.pad(table, (0, -width % _WIDEST_VECTOR), mode="edge")
-        for table in _neighbours(in_width, width, align_corners)
+        for table in neighbours(in_width, width, align_corners)
     )
-    top, bottom, weight = _neighbours(in_height, height, align_corners)
+    top, bottom, weight = neighbours(in_height, height, align_corners)
     runs = []
     for cell in np.split(np.arange(height), np.flatnonzero(np.diff(top + bottom)) + 1):
         for rows in np.array_split(cell, math.ceil(len(cell) / max_rows)):

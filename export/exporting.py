@@ -11,7 +11,7 @@ from onnx import ModelProto
 from ..cpp_ops.device import DeviceError, open_device
 from ..runtime import bundle as bundles
 from ..runtime.addresses import StrPath
-from ..runtime.bundle import ONNX, OUTPUT, TORCH_PROGRAM, Bundle, sha256
+from ..runtime.bundle import ONNX, OUTPUT, SEGMENT, TORCH_PROGRAM, Bundle, sha256
 from ..runtime.classes import class_colours
 from ..runtime.console import log
 from ..runtime.engine_builder import RTX, import_tensorrt
@@ -20,7 +20,10 @@ from ..runtime.errors import AdventrtError
 from ..runtime.files import check_output, clear_output, scratch_beside, unused_path
 from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
+from ..runtime.statistics import Baseline
+from ..train.data.layouts import open_labelled
 from ..train.runs import newest_run
+from .calibration import ERROR_RATE, calibration_of, sample_pixels, with_temperature
 from .gates import PRECISIONS
 from .graphs import layer_precisions, mean_of, tensor_shapes
 from .members import Member
@@ -39,11 +42,17 @@ def export(
     precision: str | None = None,
     size: Size | str | None = None,
     frames: StrPath | None = None,
+    labelled: StrPath | None = None,
+    only: str = "*",
+    error_rate: float | None = None,
     notice: str = "",
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Export a run, a published `.pth` or a bundle; several become one ensemble."""
+    """Export a run, a published `.pth` or a bundle; several become one ensemble.
+
+    With `labelled` frames, its temperature and its threshold for `error_rate` are fitted.
+    """
     gpu = _engine_gpu(device) if trt else None
     members = [
         Member.open(name, Size.parse(size) if size else None)
@@ -53,9 +62,11 @@ def export(
     first, interface = members[0], members[0].interface
     if precision is None:
         precision = "fp16" if trt and first.precision == "fp32" else first.precision
-    _check_request(members, precision, trt=trt, torch=torch, has_frames=frames is not None)
+    _check_request(members, precision, trt=trt, torch=torch, has_frames=bool(frames or labelled))
+    _check_calibration(members, labelled is not None, error_rate)
+    data = open_labelled(labelled, "val", only) if labelled else None
     # A bundle that already has the precision keeps its graph, and takes its engine in place.
-    kept = first.bundle if len(members) == 1 and first.precision == precision else None
+    kept = first.bundle if len(members) == 1 and first.precision == precision and not data else None
     in_place = kept is not None and trt and not out and kept.path != bundles.STARTER
     if in_place:
         path = bundles.model_path(first.name)
@@ -69,15 +80,29 @@ def export(
         f"back end: {'tensorrt' if trt else 'onnxruntime'}"
     )
 
-    samples = gather_samples(frames, interface)
-    receipt = Receipt([member.reference() for member in members], samples, interface, precision)
+    samples = gather_samples(frames, interface, data)
+    sources = [member.reference() for member in members]
+    temperature = sample_pixels(sources, data, interface).temperature() if data else 1.0
+    receipt = Receipt(sources, samples, interface, precision, temperature)
     if kept:
         model, target = first.graph(), kept.target
     else:
         target = "tensorrt" if trt else "cpu" if precision == "int8" else "any"
         model = rewritten(_joined(members), for_tensorrt=trt)
+        model = with_temperature(model, temperature) if data else model
         model = in_precision(model, precision, target, samples, interface)
         receipt.check(ONNX, run_graph(model, target))
+    baseline = first.baseline()
+    calibration = first.bundle.calibration if first.bundle and len(members) == 1 else None
+    # An engine that is added on the vehicle must not move the baseline to its check frames.
+    if samples.real and interface.task == SEGMENT and not (in_place and baseline):
+        every = samples.calibration + samples.check
+        baseline = Baseline.of(every, run_graph(model, target), interface.align_corners)
+    if baseline is None and interface.task == SEGMENT:
+        log.warning("This bundle will raise no shift alarm; give its own footage with --frames")
+    if data:
+        sample = sample_pixels([run_graph(model, target)], data, interface)
+        calibration = calibration_of(sample, temperature, error_rate or ERROR_RATE)
     files = {ONNX: kept.read(ONNX) if kept else model.SerializeToString()}
     if kept and TORCH_PROGRAM in kept.sha256:
         files[TORCH_PROGRAM] = kept.read(TORCH_PROGRAM)
@@ -85,7 +110,7 @@ def export(
         from .tracing import to_program
 
         networks = [member.checkpoint.network for member in members if member.checkpoint]
-        files[TORCH_PROGRAM] = to_program(networks, interface.input_size)
+        files[TORCH_PROGRAM] = to_program(networks, interface.input_size, temperature)
 
     home = path.absolute()
     while not home.is_dir():
@@ -105,6 +130,8 @@ def export(
             target=target,
             notice="; ".join(dict.fromkeys(filter(None, notices))),
             receipt={"layers": layer_precisions(model)},
+            baseline=baseline,
+            calibration=calibration,
         )
         bundle.save_manifest()
         if torch:
@@ -119,6 +146,7 @@ def export(
         "target": target,
         "engine": engine and str(path / engine.relative_to(scratch)),
         "receipt": bundle.receipt,
+        "calibration": calibration,
     }
 
 
@@ -142,6 +170,13 @@ def _check_request(
         raise AdventrtError("the torch back end has no INT8; leave out --torch, or use fp16")
     if precision == "int8" and members[0].precision != "int8" and not has_frames:
         raise AdventrtError("INT8 is calibrated on your own footage; add --frames VIDEO_OR_DIR")
+
+
+def _check_calibration(members: Sequence[Member], labelled: bool, error_rate: float | None) -> None:
+    if error_rate is not None and not (labelled and 0 < error_rate < 1):
+        raise AdventrtError("--error-rate takes a share such as 0.05, and needs --labelled")
+    if labelled and any(x.precision != "fp32" or x.interface.task != SEGMENT for x in members):
+        raise AdventrtError("--labelled calibrates a segmenter's run, or its fp32 bundle")
 
 
 def _joined(members: Sequence[Member]) -> ModelProto:

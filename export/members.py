@@ -9,6 +9,8 @@ from ..runtime.addresses import StrPath
 from ..runtime.bundle import ONNX, Bundle, Interface, is_bundle, model_path
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Size
+from ..runtime.statistics import Baseline
+from ..train.runs import read_baseline
 from .graphs import tidied
 from .parity import Network, run_graph
 
@@ -39,6 +41,9 @@ class Member:
     @property
     def precision(self) -> str:
         return self.bundle.precision if self.bundle else "fp32"
+
+    def baseline(self) -> Baseline | None:
+        return self.bundle.baseline if self.bundle else read_baseline(model_path(self.name))
 
     def graph(self) -> onnx.ModelProto:
         if self.checkpoint:

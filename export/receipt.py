@@ -16,14 +16,21 @@ from .samples import Samples
 
 class Receipt:
     def __init__(
-        self, sources: Sequence[Network], samples: Samples, interface: Interface, precision: str
+        self,
+        sources: Sequence[Network],
+        samples: Samples,
+        interface: Interface,
+        precision: str,
+        temperature: float,
     ) -> None:
         self._samples, self._interface = samples, interface
         self._gate = gate_for(interface.task, precision)
         self._expected = []
         with progress("Running the source", len(samples.check)) as advance:
             for frame in samples.check:
-                self._expected.append(np.mean([source(frame) for source in sources], axis=0))
+                self._expected.append(
+                    np.mean([source(frame) for source in sources], axis=0) / temperature
+                )
                 advance()
         if not np.isfinite(self._expected).all():
             raise AdventrtError("the model's own output is not finite; its weights are damaged")

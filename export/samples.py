@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from ..runtime.bundle import Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Rgb
-from ..runtime.sources import ImageSequence, open_source
+from ..runtime.sources import ImageSequence, Source, open_source
+from ..train.data.labelled import MaskSet
 from ..train.data.streets import draw_street
 
 SAMPLE_FRAMES = 32
@@ -28,11 +30,11 @@ class Samples:
     real: bool
 
 
-def _spread_over(name: StrPath, interface: Interface) -> list[Rgb]:
+def _spread_over(source: Source, name: object, interface: Interface) -> list[Rgb]:
     """Frames that show something, evenly spaced, found in one pass with flat memory."""
     kept: list[Rgb] = []
     stride, wait = 1, 0
-    with closing(open_source(name)) as source:
+    with closing(source):
         if isinstance(source, ImageSequence):  # no need to decode those that will be dropped
             source.files = source.files[:: max(len(source.files) // (4 * SAMPLE_FRAMES), 1)]
             source.expected_frames = len(source.files)
@@ -55,14 +57,21 @@ def _spread_over(name: StrPath, interface: Interface) -> list[Rgb]:
     ]
 
 
-def gather_samples(name: StrPath | None, interface: Interface) -> Samples:
-    """From the user's footage, or with none from generated street scenes."""
+def gather_samples(
+    name: StrPath | None, interface: Interface, labelled: MaskSet | None = None
+) -> Samples:
+    """From the user's footage; else from their labelled frames; else from generated streets."""
     size = interface.input_size
     shape = (*size.shape, 3)
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     extremes = [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), noise]
-    if name is None:
-        frames = [draw_street(size, seed, fog=seed > 1)[0] for seed in range(4)]
+    if name is not None:
+        frames = _spread_over(open_source(name), name, interface)
+    elif labelled:
+        images = ImageSequence(Path(labelled.pairs[0][0].anchor), [x for x, _ in labelled.pairs])
+        frames = _spread_over(images, labelled.name, interface)
     else:
-        frames = _spread_over(name, interface)
-    return Samples(frames[::2], frames[1::2] or frames, extremes, name is not None)
+        frames = [draw_street(size, seed, fog=seed > 1)[0] for seed in range(4)]
+    return Samples(
+        frames[::2], frames[1::2] or frames, extremes, name is not None or bool(labelled)
+    )

@@ -29,10 +29,12 @@ class _FromBytes(nn.Module):
 
 
 class _Mean(nn.ModuleList):
+    temperature = 1.0
+
     def forward(self, rgb: Tensor) -> Tensor:
         members = [member(rgb) for member in self]
         logits: Tensor = members[0] if len(members) == 1 else torch.stack(members).mean(0)
-        return logits
+        return logits if self.temperature == 1 else logits / self.temperature
 
 
 def to_onnx(network: Network, size: Size) -> onnx.ModelProto:
@@ -55,12 +57,12 @@ def to_onnx(network: Network, size: Size) -> onnx.ModelProto:
     return model
 
 
-def to_program(networks: Sequence[Network], size: Size) -> bytes:
+def to_program(networks: Sequence[Network], size: Size, temperature: float) -> bytes:
     """Its input is float 1x3xHxW, so that the back end may cast the whole program to FP16."""
     example = torch.zeros(1, 3, *size.shape)
-    program = torch.export.export(
-        _Mean(deployable(network, size) for network in networks), (example,)
-    )
+    mean = _Mean(deployable(network, size) for network in networks)
+    mean.temperature = temperature
+    program = torch.export.export(mean, (example,))
     program.example_inputs = None
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)

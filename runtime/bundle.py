@@ -12,6 +12,7 @@ from .classes import Colour
 from .errors import AdventrtError, reason
 from .files import newest_with, read_json, write_json
 from .frames import Size
+from .statistics import Baseline
 
 FORMAT = 1
 MANIFEST, ONNX, TORCH_PROGRAM, ENGINES = "model.json", "model.onnx", "model.pt2", "engines"
@@ -60,6 +61,10 @@ class Bundle:
     notice: str = ""
     """Shown whenever the model is named, such as its terms of use."""
     receipt: dict[str, Any] = field(default_factory=dict)
+    baseline: Baseline | None = None
+    """The statistics of the model's own domain, for the shift alarm."""
+    calibration: dict[str, Any] | None = None
+    """Its `threshold` is the entropy above which a pixel is unknown."""
 
     def __str__(self) -> str:
         if self.path == STARTER:
@@ -96,6 +101,7 @@ class Bundle:
     def save_manifest(self) -> None:
         content = asdict(self)
         del content["path"]
+        content["baseline"] = self.baseline and self.baseline.content()
         write_json(self.path / MANIFEST, content.pop("interface") | content, FORMAT)
 
     @classmethod
@@ -115,6 +121,7 @@ class Bundle:
                 align_corners=content["align_corners"],
                 task=content["task"],
             )
+            baseline, calibration = content.get("baseline"), content.get("calibration")
             colours = tuple((r, g, b) for r, g, b in map(bytes, content["colours"]))
             if len(colours) != len(interface.classes):
                 raise ValueError(f"{len(colours)} colours for {len(interface.classes)} classes")
@@ -125,6 +132,9 @@ class Bundle:
                 logits_size=Size(*map(int, content["logits_size"])),
                 sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
                 receipt=dict(content["receipt"]),
+                baseline=Baseline.from_content(baseline) if baseline else None,
+                calibration=calibration
+                and calibration | {"threshold": float(calibration["threshold"])},
                 **{k: str(content[k]) for k in ("precision", "target", "notice")},
             )
         except (KeyError, TypeError, ValueError, AdventrtError) as error:

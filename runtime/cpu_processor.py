@@ -12,6 +12,7 @@ from .bundle import DETECT, SEGMENT, Bundle
 from .errors import AdventrtError
 from .frames import Frame, Logits, Result, Rgb
 from .overlay import OverlayLayout
+from .statistics import Statistics
 
 _MOST_IN_FLIGHT = 4
 
@@ -63,12 +64,14 @@ class CpuProcessor:
         clock["resize"] = perf_counter()
         outputs = {task: network(inputs[task])[0] for task, network in self._networks.items()}
         clock["network"] = perf_counter()
-        pair = totals = overlay = None
+        pair = totals = overlay = statistics = None
         if SEGMENT in outputs:
             corners = self._bundles[SEGMENT].interface.align_corners
             pair = cpu.entropy_map(outputs[SEGMENT], frame.shape, corners, threads=threads)
             totals = cpu.frame_totals(*pair, threads=1)
             clock["entropy"] = perf_counter()
+            statistics = Statistics.of(inputs[SEGMENT][0], outputs[SEGMENT], corners)
+            clock["statistics"] = perf_counter()
         if layout and pair:
             picture = cpu.resize(rgb, layout.panel, threads=threads)
             overlay = cpu.draw_overlay(
@@ -77,4 +80,4 @@ class CpuProcessor:
             clock["overlay"] = perf_counter()
         spans = (1e3 * np.diff(list(clock.values()))).tolist()
         stage_ms = dict(zip(list(clock)[1:], spans, strict=True))
-        return frame.result(totals, pair, overlay, stage_ms), outputs.get(DETECT)
+        return frame.result(totals, pair, overlay, stage_ms, statistics), outputs.get(DETECT)

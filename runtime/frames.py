@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..cpp_ops.cpu import yuv_to_rgb
 from .errors import AdventrtError
+from .statistics import Statistics
 
 Rgb = NDArray[np.uint8]
 Logits = NDArray[np.float32]
@@ -131,8 +132,12 @@ class Result:
     overlay: NDArray[np.uint8] | None = field(default=None, repr=False)
     """The overlay video's frame, as YUV 4:2:0 planes, if one was asked for."""
     stage_ms: dict[str, float] = field(default_factory=dict)
+    statistics: Statistics | None = field(default=None, repr=False)
+    """What the shift alarm compares. None with no segmenter."""
     boxes: list[Box] | None = None
     """Best first. None with no detector, or if its output was not finite."""
+    unknown_share: float | None = None
+    """Of the pixels, if those above the calibrated threshold were marked as unknown."""
     capture_time: float | None = None
     """For a live source: when the frame reached this machine, in seconds since 1970."""
     latency: float | None = None
@@ -159,7 +164,7 @@ class Result:
 
     @property
     def labels(self) -> NDArray[np.uint8]:
-        """HxW class ids; 255 where the network's output was not finite."""
+        """HxW class ids; 255 where the output was not finite, or is marked as unknown."""
         return self._map(0)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..cpp_ops.plans import Shape
 from .backends import GpuNetwork
 from .bundle import SEGMENT, Bundle
 from .overlay import OverlayLayout
+from .statistics import THUMBNAIL
 
 STAGES = ("upload", "resize", "network", "entropy", "download")
 
@@ -75,14 +77,25 @@ class Lane:
         self.labels, self.entropy = mirrored(shape, np.uint8), mirrored(shape, np.uint16)
         self.totals = mirrored(TOTALS_SHAPE, np.uint64)
         maps = (self.labels.address, self.entropy.address, shape)
+        entropy = partial(kernels.entropy, network.logits_address, bundle.logits_shape[1:])
+        corners = bundle.interface.align_corners
         after = [
-            kernels.entropy(
-                network.logits_address,
-                bundle.logits_shape[1:],
-                *maps,
-                bundle.interface.align_corners,
-            ),
+            entropy(*maps, corners),
             kernels.statistics(*maps, self.totals.address),
+        ]
+        self.small_rgb = mirrored((*THUMBNAIL, 3), np.uint8)
+        self.small_entropy = mirrored(THUMBNAIL, np.uint16)
+        small_maps = (
+            device.allocate(math.prod(THUMBNAIL), owner),
+            self.small_entropy.address,
+            THUMBNAIL,
+        )
+        input_shape = bundle.interface.input_size.shape
+        after += [
+            entropy(*small_maps, corners),
+            kernels.resize(
+                network.input_address, input_shape, self.small_rgb.address, THUMBNAIL, "bilinear"
+            ),
         ]
         self.canvas = None
         if layout:

@@ -19,6 +19,7 @@ from .errors import AdventrtError
 from .frames import Frame, Logits, Result, Yuv420
 from .gpu_lane import Lane, LaneKind, Mirrored
 from .overlay import OverlayLayout
+from .statistics import Statistics
 
 OpenNetwork = Callable[[Bundle, Device, int, ExitStack], GpuNetwork]
 _MOST_IDLE_LANES, _MOST_IDLE_PIXELS = 24, 16 * 1920 * 1080
@@ -150,7 +151,7 @@ class GpuProcessor:
         with self._lane(frame.image, layout) as lane:
             wanted = {}
             if SEGMENT in self._models:
-                wanted["totals"] = lane.totals
+                wanted = {"totals": lane.totals, "rgb": lane.small_rgb, "doubt": lane.small_entropy}
                 wanted |= {"labels": lane.labels, "entropy": lane.entropy} if maps else {}
                 wanted |= {"canvas": lane.canvas} if lane.canvas else {}
             self._run(lane, frame.image, list(wanted.values()), DETECT)
@@ -160,6 +161,9 @@ class GpuProcessor:
                 (got["labels"], got["entropy"]) if "labels" in got else None,
                 got.get("canvas"),
                 {stage: self._gpu.elapsed_ms(*pair) for stage, pair in lane.events.items()},
+                Statistics.of_thumbnails(got["rgb"], got["doubt"] / np.float32(65535))
+                if got
+                else None,
             )
             return result, lane.logits[DETECT].host.copy() if DETECT in lane.logits else None
 

@@ -38,4 +38,4 @@ def tone_mapped(codes: NDArray[Any], transfer: int) -> Rgb:
     """From 16-bit BT.2020 RGB. Shadows and mid-tones keep their light, and highlights roll off."""
     to_linear, to_levels = _tables(transfer)
     light = cv2.transform(to_linear[codes], _BT2020_TO_709).clip(0, 1)
-    return to_levels[(65535 * np.sqrt(light)).astype(np.uint16)]
+    return to_levels[np.asarray(65535 * np.sqrt(light), np.uint16)]

@@ -1,34 +1,30 @@
 """`infer`: sources in, folders of results out, side by side on one loaded model."""
 
 import json
+import sys
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext, redirect_stdout
 from importlib import import_module
-from itertools import filterfalse
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
-from ..cpp_ops.device import DeviceError
-from .addresses import StrPath, is_live, short_name, shown
+from .addresses import StrPath, is_live
 from .boxes import MIN_SCORE
 from .bundle import SEGMENT, newest_bundle
 from .codecs import SOFTWARE, best_codecs
 from .console import log, progress_display
-from .errors import AdventrtError, reason
-from .files import check_output, unused_path
+from .errors import AdventrtError
 from .interrupts import deferred_interrupts
-from .outputs import BAG, CONTENTS, KINDS, MAPS, SEGMENTS, SUMMARY, Encoded
-from .predictor import Predictor
-from .recording import Recorder
-from .sources import FRAMES, is_video
+from .output_folders import place
+from .outputs import BAG, KINDS, MAPS, Encoded
+from .predictor import Predictor, open_models
+from .recording import Options, Recorder, failure_of
+from .sources import is_video, videos_in
+from .summary_file import new_summary
 
-if TYPE_CHECKING:
-    from .live_view import LiveView
-
-OUTPUTS = Path("outputs")
 _MOST_FILES_AT_ONCE = 8
 
 
@@ -40,33 +36,6 @@ def _kinds(save: str | Collection[str]) -> set[str]:
             f"unknown --save {unknown[0]!r}; choose from {', '.join(KINDS)}, or none"
         )
     return kinds
-
-
-def _folders(sources: Sequence[StrPath], out: StrPath | None, overwrite: bool) -> list[Path]:
-    """One folder a source, checked against earlier results and against the sources themselves."""
-    names = list(map(short_name, sources))
-    root = Path(out) if out else unused_path(OUTPUTS, names[0] if len(names) == 1 else "batch")
-    folders = [root]
-    if len(names) > 1:
-        if (root / SUMMARY).exists():
-            raise AdventrtError(f"{root} holds one source's results; choose another --out")
-        taken: dict[str, Path] = {}
-        for name in names:
-            unique, copies = name, 1
-            while unique.casefold() in taken:
-                copies += 1
-                unique = f"{name}-{copies}"
-            taken[unique.casefold()] = root / unique
-        folders = list(taken.values())
-    for folder in folders:
-        is_cut = any(folder.glob(f"{SEGMENTS}/*/{FRAMES}"))
-        check_output(folder, (SEGMENTS, *CONTENTS) if is_cut else CONTENTS, overwrite=overwrite)
-    replaced = {folder.resolve() / name for folder in folders for name in CONTENTS}
-    for source in filterfalse(is_live, sources):
-        path = Path(source).resolve()
-        if replaced.intersection([path, *path.parents]):
-            raise AdventrtError(f"{source} would be overwritten; choose another --out")
-    return folders
 
 
 class _Lines:
@@ -94,11 +63,20 @@ def _side_by_side(sources: Sequence[StrPath], run: Callable[[int], None]) -> Non
 def _record_all(
     recorder: Recorder,
     sources: Sequence[StrPath],
-    folders: Sequence[Path],
+    summaries: Sequence[dict[str, Any]],
     lines: _Lines | None,
-    view: "LiveView | None",
-) -> list[dict[str, Any]]:
-    summaries = list(map(recorder.summary_of, sources, folders))
+    port: int | None,
+    *,
+    batch: bool,
+) -> None:
+    view = None
+    if recorder.options.show:
+        from .live_view import PORT, LiveView
+
+        view = LiveView(
+            [summary["source"] for summary in summaries], PORT if port is None else port
+        )
+        log.info(f"Live view: {view.address}")
 
     def run(number: int) -> None:
         summary = summaries[number]
@@ -110,29 +88,26 @@ def _record_all(
                 view.show(number, encoded)
 
         try:
-            if not recorder.stop():
+            if not (recorder.stop() or summary.get("skipped")):
                 recorder.record(sources[number], summary, watch)
         except Exception as error:  # whatever ends one source must leave the others running
-            if len(sources) == 1 and not isinstance(error, OSError):
+            summary["error"] = failure_of(error, summary)
+            if batch:
+                log.error(f"Failed: {summary['error']}")
+            elif isinstance(error, OSError):
+                written = f"{summary['frames']} frames were written"
+                raise AdventrtError(f"{summary['error']}; {written}") from error
+            else:
                 raise
-            own = isinstance(error, AdventrtError | DeviceError)
-            summary["error"] = (
-                str(error) if own else f"{summary['source']} into {summary['out']}: {reason(error)}"
-            )
-            if len(sources) == 1:
-                raise AdventrtError(
-                    f"{summary['error']}; {summary['frames']} frames were written"
-                ) from error
-            log.error(f"Failed: {summary['error']}")
         else:
-            if view and len(sources) > 1:
+            if view:
                 view.forget(number)
 
-    if len(sources) == 1:
-        run(0)
-    else:
-        _side_by_side(sources, run)
-    return summaries
+    with closing(view) if view else nullcontext():
+        if batch:
+            _side_by_side(sources, run)
+        else:
+            run(0)
 
 
 def infer(
@@ -140,6 +115,7 @@ def infer(
     model: StrPath | None = None,
     detector: StrPath | None = None,
     min_score: float = MIN_SCORE,
+    unknown: bool = False,
     out: StrPath | None = None,
     save: str | Collection[str] = "video",
     max_frames: int | None = None,
@@ -149,6 +125,7 @@ def infer(
     show: bool = False,
     port: int | None = None,
     software_codecs: bool = False,
+    ray: str | None = None,
     overwrite: bool = False,
     device: str = "auto",
     backend: str = "auto",
@@ -167,56 +144,58 @@ def infer(
             raise AdventrtError(f"--{flag} is {value}; it must be above 0")
     if BAG in kinds:
         import_module("rosbags")
-    folders = _folders(sources, out, overwrite)
-    model = model or newest_bundle()
-    with ExitStack() as owner:
-        predictor = owner.enter_context(
-            Predictor(
-                model,
-                detector=detector,
-                min_score=min_score,
-                device=device,
-                backend=backend,
-                threads=threads,
-            )
-        )
-        if SEGMENT not in predictor.bundles and kinds.intersection(MAPS):
-            raise AdventrtError(
-                f"{model} is a detector, with no maps to --save; give it as --detector"
-            )
-        uses_video = "video" in kinds or any(map(is_video, sources))
-        codecs = best_codecs() if uses_video and not software_codecs else SOFTWARE
-        log.info(f"Model: {predictor}" + f" | {codecs}" * uses_video)
-        view, lines = None, _Lines(jsonl) if jsonl else None
-        if show:
-            from .live_view import PORT, LiveView
+    given, sources = sources, tuple(x for source in sources for x in videos_in(source) or [source])
+    if ray is not None and (show or jsonl or any(map(is_live, sources))):
+        raise AdventrtError("--ray works on files; leave out live sources, --show and --jsonl")
+    bundles = open_models(model or newest_bundle(), detector, unknown=unknown)
+    if SEGMENT not in bundles and kinds.intersection(MAPS):
+        raise AdventrtError(f"{model} is a detector, with no maps to --save; give it as --detector")
+    options = Options(
+        kinds=kinds, max_frames=max_frames, segment=segment, patience=patience, show=show
+    )
+    chosen = {"save": sorted(kinds), "max_frames": max_frames, "segment": segment}
+    chosen |= {"min_score": min_score, "unknown": unknown}
+    batch = sources != given or len(sources) > 1
+    jobs = [new_summary(source, bundles, chosen) for source in sources]
+    summaries = place(sources, jobs, out, batch=batch, overwrite=overwrite)
+    pending = [summary for summary in summaries if not summary.get("skipped")]
+    settings: dict[str, Any] = {"min_score": min_score, "unknown": unknown, "threads": threads}
+    settings |= {"device": device, "backend": backend}
+    report: dict[str, Any] = {"model": jobs[0]["model"]}
+    lines = _Lines(jsonl) if jsonl else None
 
-            view = LiveView(list(map(shown, sources)), PORT if port is None else port)
-            owner.callback(view.close)
-            log.info(f"Live view: {view.address}")
+    with ExitStack() as owner:
+        if ray is None:
+            first = next(iter(bundles.values())).path
+            predictor = owner.enter_context(Predictor(first, detector=detector, **settings))
+            uses_video = "video" in kinds or any(map(is_video, sources))
+            codecs = best_codecs() if uses_video and not software_codecs else SOFTWARE
+            log.info(f"Model: {predictor}" + f" | {codecs}" * uses_video)
+            report |= {"device": predictor.device, "backend": predictor.backend}
+            report["codecs"] = codecs._asdict()
+        else:
+            log.info(f"Model: {' + '.join(map(str, bundles.values()))}")
         interrupted, started = owner.enter_context(deferred_interrupts()), perf_counter()
 
         def stop() -> bool:
             return interrupted() or bool(lines and lines.closed)
 
-        recorder = Recorder(
-            predictor=predictor,
-            kinds=kinds,
-            codecs=codecs,
-            max_frames=max_frames,
-            segment=segment,
-            patience=patience,
-            show=show,
-            stop=stop,
-            display=owner.enter_context(progress_display()),
-        )
-        summaries = _record_all(recorder, sources, folders, lines, view)
-        frames, seconds = sum(summary["frames"] for summary in summaries), perf_counter() - started
-    return {
-        "model": str(predictor.bundle),
-        "device": predictor.device,
-        "backend": predictor.backend,
-        "codecs": codecs._asdict(),
+        if ray is None:
+            recorder = Recorder(
+                predictor, options, codecs, stop, owner.enter_context(progress_display())
+            )
+            _record_all(recorder, sources, summaries, lines, port, batch=batch)
+        else:
+            from .fleet import record_on_ray
+
+            settings |= {
+                "model": jobs[0]["model_path"],
+                "detector": detector and Path(detector).absolute(),
+            }
+            owner.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of a lost worker
+            record_on_ray(ray, pending, settings, options, stop, software_codecs=software_codecs)
+        frames, seconds = sum(summary["frames"] for summary in pending), perf_counter() - started
+    return report | {
         "frames": frames,
         "fps": frames / seconds,
         "interrupted": stop(),

@@ -11,11 +11,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import cv2
-
 from .errors import AdventrtError, reason
 from .outputs import Encoded
-from .video_writer import video_frame
+from .video_writer import as_jpeg
 
 PORT = 8420
 _PAGE = Path(__file__).with_suffix(".html")
@@ -54,10 +52,7 @@ class LiveView:
             return "application/json", json.dumps(status).encode()
         for number, (encoded, _) in newest.items():
             if path == f"/{number}.jpg" and encoded.result.overlay is not None:
-                bgr = video_frame(encoded.result.overlay).to_ndarray(format="bgr24")
-                return "image/jpeg", cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])[
-                    1
-                ].tobytes()
+                return "image/jpeg", as_jpeg(encoded.result.overlay)
         return None
 
     def forget(self, number: int) -> None:

@@ -13,8 +13,11 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
+from .classes import Colour
+from .events import EVENTS
 from .files import atomic
 from .frames import Result
 from .overlay import OverlayLayout
@@ -22,18 +25,20 @@ from .predictor import Predictor
 from .records import record_of
 from .sources import FRAMES, RESULT_IMAGES
 
-SUMMARY, VIDEO, STILL, BAG, SEGMENTS = (
-    "summary.json",
-    "overlay.mp4",
-    "overlay.png",
-    "bag",
-    "segments",
-)
-CONTENTS = (FRAMES, SUMMARY, VIDEO, *RESULT_IMAGES, BAG, SEGMENTS)
+SUMMARY, VIDEO, STILL, REPORT = "summary.json", "overlay.mp4", "overlay.png", "report.html"
+BAG, SEGMENTS = "bag", "segments"
+CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, *RESULT_IMAGES, REPORT, BAG, SEGMENTS)
 MAPS = ("labels", "entropy")
-KINDS = ("video", *MAPS, BAG)
+KINDS = ("video", *MAPS, BAG, "report")
 _RUN_LENGTH_ONLY = 3  # zlib's quickest strategy that still suits label maps
 _SYNC_SECONDS = 2
+
+
+def labels_png(labels: NDArray[np.uint8], colours: Sequence[Colour]) -> bytes:
+    image, buffer = Image.fromarray(labels), io.BytesIO()
+    image.putpalette(bytes(np.array(colours, np.uint8)).ljust(768, b"\xff"))
+    image.save(buffer, "PNG", compress_level=1, compress_type=_RUN_LENGTH_ONLY)
+    return buffer.getvalue()
 
 
 class Encoded(NamedTuple):
@@ -58,11 +63,7 @@ class OutputPlan:
         """The slow part of writing, which any thread may do ahead of it."""
         pngs, bagged = {}, BAG in self.kinds and result.maps is not None
         if "labels" in self.kinds:
-            palette = bytes(np.array(self.predictor.bundle.colours, np.uint8)).ljust(768, b"\xff")
-            image, buffer = Image.fromarray(result.labels), io.BytesIO()
-            image.putpalette(palette)
-            image.save(buffer, "PNG", compress_level=1, compress_type=_RUN_LENGTH_ONLY)
-            pngs["labels"] = buffer.getvalue()
+            pngs["labels"] = labels_png(result.labels, self.predictor.bundle.colours)
         if bagged:  # ROS decodes with OpenCV, which would turn a palette into colours
             pngs["ids"] = cv2.imencode(".png", result.labels)[1].tobytes()
         if bagged or "entropy" in self.kinds:

@@ -80,6 +80,20 @@ class OverlayLayout:
         """The one panel of a detector alone."""
         return _to_planes(resize(frame.rgb(1), self.panel, threads=1))
 
+    def _first_panel(self, canvas: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
+        """Views of its three planes."""
+        height, width = self.panel
+        chroma = canvas[self.height :].reshape(2, self.height // 2, -1)
+        return [canvas[:height, :width], *chroma[:, : height // 2, : width // 2]]
+
+    def blank_out(self, canvas: NDArray[np.uint8], unknown: NDArray[np.bool_]) -> None:
+        """Paint the first panel white where the frame's pixels are unknown."""
+        for plane, white in zip(self._first_panel(canvas), (235, 128, 128), strict=True):
+            small = cv2.resize(
+                unknown.view(np.uint8), plane.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT
+            )
+            np.copyto(plane, white, where=small.view(bool))
+
     def draw_boxes(
         self,
         canvas: NDArray[np.uint8],
@@ -88,11 +102,8 @@ class OverlayLayout:
         shape: Shape,
     ) -> None:
         """Onto the first panel, each under its class, score and entropy. `shape` is the frame's."""
-        height, width = self.panel
-        chroma = canvas[self.height :].reshape(2, self.height // 2, -1)[
-            :, : height // 2, : width // 2
-        ]
-        luma, scale = canvas[:height, :width], np.divide(self.panel, shape)[[1, 0, 1, 0]]
+        (luma, *chroma), width = self._first_panel(canvas), self.panel[1]
+        scale = np.divide(self.panel, shape)[[1, 0, 1, 0]]
         for box in reversed(boxes):
             y, u, v = (_RGB_TO_YUV @ (*colours[box.label], 1)).tolist()
             left, top, right, bottom = (2 * np.round(scale / 2 * box.xyxy)).astype(int).tolist()

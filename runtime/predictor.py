@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..cpp_ops.arguments import INVALID_LABEL
 from ..cpp_ops.cpu import check_rgb, usable_cores
 from ..cpp_ops.device import DeviceError, has_driver, open_device
 from .addresses import StrPath
@@ -54,13 +55,18 @@ def _checked(rgb: Any) -> Any:
     return rgb
 
 
-def _by_task(model: StrPath, detector: StrPath | None) -> dict[str, Bundle]:
+def open_models(model: StrPath, detector: StrPath | None, *, unknown: bool) -> dict[str, Bundle]:
+    """By task, with `model` first."""
     bundles = [Bundle.open(name) for name in (model, detector) if name is not None]
     if detector is not None and bundles[1].interface.task != DETECT:
         raise AdventrtError(f"--detector {detector} is a segmenter; give it as --model")
     if detector is not None and bundles[0].interface.task == DETECT:
         raise AdventrtError(
             f"--model {model} is a detector too; give a segmenter, or no --detector"
+        )
+    if unknown and not bundles[0].calibration:
+        raise AdventrtError(
+            f"--unknown needs a calibrated segmenter; export {model} with --labelled"
         )
     return {bundle.interface.task: bundle for bundle in bundles}
 
@@ -77,6 +83,7 @@ class Predictor:
         *,
         detector: StrPath | None = None,
         min_score: float = MIN_SCORE,
+        unknown: bool = False,
         device: str = "auto",
         backend: str = "auto",
         threads: int | None = None,
@@ -86,9 +93,10 @@ class Predictor:
             raise AdventrtError(f"unknown back end {backend!r}; choose auto, {', '.join(MODULES)}")
         if not 0 < min_score < 1:
             raise AdventrtError(f"--min-score is {min_score}; it must be between 0 and 1")
-        self.bundles, self._min_score = _by_task(model, detector), min_score
+        self.bundles, self._min_score = open_models(model, detector, unknown=unknown), min_score
         self.bundle, self.detector = next(iter(self.bundles.values())), self.bundles.get(DETECT)
-        self.interface = self.bundle.interface
+        self.interface, calibration = self.bundle.interface, self.bundle.calibration
+        self._unknown_above = calibration["threshold"] if unknown and calibration else None
         self.classes = list(self.interface.classes)
         self._owned = ExitStack()
         self._finalizer = weakref.finalize(self, self._owned.close)
@@ -162,7 +170,15 @@ class Predictor:
         layout: OverlayLayout | None,
         maps: bool,
     ) -> Result:
-        result, output = processor.process(frame, layout, maps=maps)
+        result, output = processor.process(
+            frame, layout, maps=maps or self._unknown_above is not None
+        )
+        if self._unknown_above is not None:
+            unknown = result.entropy > self._unknown_above
+            np.putmask(result.labels, unknown, INVALID_LABEL)
+            if layout and result.overlay is not None:
+                layout.blank_out(result.overlay, unknown)
+            result = replace(result, unknown_share=int(np.count_nonzero(unknown)) / unknown.size)
         if self.detector is None or output is None:
             return result.stamped(frame.capture)
         started = perf_counter()

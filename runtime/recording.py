@@ -11,69 +11,84 @@ from typing import Any
 from rich.progress import Progress
 
 from ..cpp_ops.arguments import INVALID_LABEL
+from ..cpp_ops.device import DeviceError
 from .addresses import StrPath, shown
-from .bundle import ONNX
 from .codecs import SOFTWARE, Codecs
 from .console import log, progress
-from .files import clear_output, write_json
-from .outputs import BAG, CONTENTS, MAPS, SEGMENTS, SUMMARY, Encoded, OutputFolder, OutputPlan
+from .errors import AdventrtError, reason
+from .events import EventLog
+from .files import clear_output
+from .outputs import (
+    BAG,
+    CONTENTS,
+    MAPS,
+    REPORT,
+    SEGMENTS,
+    Encoded,
+    OutputFolder,
+    OutputPlan,
+)
 from .overlay import OverlayLayout
 from .predictor import Predictor
 from .sources import open_any
-
-FORMAT = 1
+from .summary_file import write_summary
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recorder:
-    """What all the sources of one run share. The fields are `infer`'s options."""
+class Options:
+    """Those of `infer`'s that say what to write."""
 
-    predictor: Predictor
     kinds: Collection[str]
-    codecs: Codecs = SOFTWARE
     max_frames: int | None = None
     segment: float | None = None
     patience: float | None = None
     show: bool = False
+
+
+def failure_of(error: Exception, summary: dict[str, Any]) -> str:
+    if isinstance(error, AdventrtError | DeviceError):
+        return str(error)
+    return f"{summary['source']} into {summary['out']}: {reason(error)}"
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """What all the sources of one run share."""
+
+    predictor: Predictor
+    options: Options
+    codecs: Codecs = SOFTWARE
     stop: Callable[[], bool] = bool
     display: Progress | None = None
-
-    def summary_of(self, name: StrPath, path: Path) -> dict[str, Any]:
-        bundle, detector = self.predictor.bundle, self.predictor.detector
-        summary: dict[str, Any] = {
-            "source": shown(name),
-            "out": str(path),
-            "model": str(bundle),
-            "model_sha256": bundle.sha256[ONNX],
-            "classes": self.predictor.classes,
-            "complete": False,
-            "frames": 0,
-        }
-        if detector:
-            summary |= {"detector": str(detector), "detector_sha256": detector.sha256[ONNX]}
-        return summary
 
     def record(
         self, name: StrPath, summary: dict[str, Any], watch: Callable[[Encoded], object] = id
     ) -> None:
         """Replace the results in `summary["out"]`. The summary is kept true even if this raises."""
-        started, path = perf_counter(), Path(summary["out"])
+        started, path, options = perf_counter(), Path(summary["out"]), self.options
+        bundle, kinds = self.predictor.bundle, options.kinds
         with ExitStack() as owner:
-            source = owner.enter_context(
-                closing(open_any(name, self.codecs, self.patience, self.stop))
-            )
-            frames = islice(source.frames(keep_yuv=True), self.max_frames)
+            source = open_any(name, self.codecs, options.patience, self.stop)
+            owner.callback(source.close)
+            frames = islice(source.frames(keep_yuv=True), options.max_frames)
             if (first := next(frames, None)) is None:
                 return
-            total = min(filter(None, (source.expected_frames, self.max_frames)), default=None)
-            drawn = self.show or "video" in self.kinds
-            layout = OverlayLayout.of(self.predictor.bundle, first) if drawn else None
+            total = min(filter(None, (source.expected_frames, options.max_frames)), default=None)
+            drawn = options.show or "video" in kinds or "report" in kinds
+            layout = OverlayLayout.of(bundle, first) if drawn else None
             still = first.file is not None and total == 1
             plan = OutputPlan(
-                self.predictor, self.kinds, layout, source.rate, self.codecs.encoder, still
+                self.predictor, kinds, layout, source.rate, self.codecs.encoder, still
             )
             clear_output(path, CONTENTS)
-            write_json(path / SUMMARY, summary, FORMAT)
+            write_summary(path, summary)
+            output = _Segments(path, plan, options.segment)
+            events = EventLog(path, bundle.baseline, summary["source"]) if bundle.baseline else None
+            report = None
+            if "report" in kinds:
+                from .report import Report
+
+                report = Report(bundle)
 
             @owner.callback
             def summarise() -> None:
@@ -82,21 +97,32 @@ class Recorder:
                     seconds=seconds, fps=summary["frames"] / seconds, damage=source.damage
                 )
                 summary["files"] = [name for name in CONTENTS if (path / name).exists()]
-                write_json(path / SUMMARY, summary, FORMAT)
+                write_summary(path, summary)
 
-            maps = any(kind in self.kinds for kind in (*MAPS, BAG))
+            maps = any(kind in kinds for kind in (*MAPS, BAG))
             results = self.predictor.process_all(
                 chain([first], frames), plan.encode, layout, maps=maps, source=source
             )
             advance = owner.enter_context(progress(path.name, total, display=self.display))
-            with closing(_Segments(path, plan, self.segment)) as output, closing(results):
-                for encoded in results:
-                    output.write(encoded)
-                    self._count(encoded, summary)
-                    watch(encoded)
-                    advance()
-                    if self.stop():
-                        break
+            try:
+                with closing(output), closing(results):
+                    for encoded in results:
+                        if events:
+                            events.update(encoded.result, encoded.record)
+                        output.write(encoded)
+                        if report:
+                            report.add(encoded)
+                        self._count(encoded, summary)
+                        watch(encoded)
+                        advance()
+                        if self.stop():
+                            break
+            finally:
+                if events:
+                    events.save()
+                    summary["events"] = len(events.events())
+                if report and summary["frames"]:
+                    report.write(path / REPORT, summary, events.events() if events else None)
             summary["complete"] = not self.stop()
         if invalid := summary.get("invalid_frames"):
             log.warning(f"{shown(name)}: a network's output was not finite on {invalid} frames")

@@ -19,6 +19,12 @@ def record_of(result: Result, predictor: Predictor) -> dict[str, Any]:
             if share
         },
     }
+    if result.statistics:
+        brightness, detail, doubt, black = (round(x, 4) for x in result.statistics.whole.tolist())
+        record |= {"brightness": brightness, "detail": detail, "doubt": doubt, "black_level": black}
+        record["signature"] = f"{result.statistics.signature:032x}"
+    if result.unknown_share is not None:
+        record["unknown_share"] = round(result.unknown_share, 6)
     if shares[INVALID_LABEL]:
         record["invalid_share"] = float(shares[INVALID_LABEL])
     if predictor.detector:

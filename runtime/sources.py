@@ -7,10 +7,12 @@ from typing import Protocol
 
 from .addresses import StrPath, check_not_live, is_live
 from .codecs import SOFTWARE, Codecs
+from .console import log
 from .errors import AdventrtError
 from .frames import Frame
 from .images import IMAGE_SUFFIXES, find_files, read_rgb
 
+_VIDEO_SUFFIXES = {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mts", ".ts", ".webm"}
 FRAMES, RESULT_IMAGES = "frames.jsonl", ("overlay.png", "labels", "entropy")
 
 
@@ -56,6 +58,19 @@ def image_files(folder: Path) -> list[Path]:
         for file in find_files(folder, IMAGE_SUFFIXES)
         if file not in results and file.parent not in results
     ]
+
+
+def videos_in(name: StrPath) -> list[StrPath]:
+    """A folder's videos at any depth, without `infer`'s own. None if it is mostly images."""
+    folder = Path(name)
+    if is_live(name) or not folder.is_dir() or (folder / "images").is_dir():
+        return []
+    videos = [x for x in find_files(folder, _VIDEO_SUFFIXES) if not x.with_name(FRAMES).exists()]
+    images = image_files(folder) if videos else []  # a dashcam keeps a thumbnail for each clip
+    if videos and images:
+        kept, left = ("images", "videos") if len(images) > 2 * len(videos) else ("videos", "images")
+        log.warning(f"{folder} holds both; reading its {kept}, and leaving out its {left}")
+    return [] if len(images) > 2 * len(videos) else [*videos]
 
 
 def is_video(name: StrPath) -> bool:

@@ -21,10 +21,16 @@ def _eval(report: Report) -> str:
         "miou16": "mIoU of 16",
         "miou13": "mIoU of 13",
         "error_auroc": "Error AUROC",
+        "max_probability_auroc": "  by highest probability",
+        "calibration_error": "Calibration error",
     }
     rows = [
         *report[by_class].items(),
         *((name, report[k]) for k, name in totals.items() if k in report),
+    ]
+    rows += [
+        (f"Accuracy, surest {float(share):.0%}", value)
+        for share, value in report.get("accuracy_at_coverage", {}).items()
     ]
     width = max(len(name) for name, _ in rows)
     lines = [f"{name:<{width}}  {_percent(value)}" for name, value in rows]
@@ -58,6 +64,14 @@ def _export(report: Report) -> str:
         for name, check in receipt["checks"].items()
     ]
     lines += [f"Not checked: {what}" for what in receipt["unchecked"].values()]
+    if fitted := report["calibration"]:
+        errors = (fitted[when]["calibration_error"] for when in ("before", "after"))
+        lines += [
+            f"Temperature {fitted['temperature']:.2f}: calibration error "
+            + " to ".join(f"{error:.3f}" for error in errors),
+            f"Entropy up to {fitted['threshold']:.3f} keeps {fitted['coverage']:.1%} of pixels, "
+            f"at most {fitted['error_rate']:.1%} of them wrong",
+        ]
     if report["engine"]:
         lines.append(f"Engine: {report['engine']}")
     bundle = quote(report["bundle"])
@@ -70,11 +84,23 @@ def _infer(report: Report) -> str:
         parts = [f"{source['frames']} frames, {source.get('fps', 0):.1f} FPS"]
         if "dropped" in source:
             parts.append(f"{source['dropped']} dropped, {source['gaps']} gaps")
+        if source.get("events"):
+            parts.append(f"{source['events']} shift events")
+        if source.get("skipped"):
+            parts = ["finished earlier"]
         if not source["complete"]:
             parts.append("failed" if "error" in source else "interrupted")
         lines.append(f"{source['source']}: {', '.join(parts)}")
         lines += [f"  {Path(source['out']) / name}" for name in source.get("files", ())]
     return "\n".join(lines)
+
+
+def _mine(report: Report) -> str:
+    out = quote(report["out"])
+    return (
+        f"Wrote {len(report['frames'])} frames of {report['drives']} drives to {out}. Their masks "
+        f"are the model's drafts. Correct them, then: adventrt train --source {out}"
+    )
 
 
 def _bench(report: Report) -> str:
@@ -104,6 +130,7 @@ SUMMARIES: dict[str, Callable[[Report], str]] = {
     "eval": _eval,
     "export": _export,
     "infer": _infer,
+    "mine": _mine,
     "bench": _bench,
     "doctor": _doctor,
     "demo": _demo,

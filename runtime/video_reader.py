@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 
@@ -60,7 +61,7 @@ class VideoReader:
                     continue
                 if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                     end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index == self._stream.index:
+                if packet.stream_index == self._stream.index:
                     if packet.is_corrupt:
                         self.damage = "it is damaged or cut short"
                     yield from self._decode(packet)
@@ -82,7 +83,7 @@ class VideoReader:
         slack = _LOOSE_END_SECONDS + 1 / self.rate
         return kind in ("avi", "matroska,webm", "flv") and end_seconds < stated - slack
 
-    def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
+    def _decode(self, packet: "av.Packet[Any] | None") -> list[av.VideoFrame]:
         try:
             return self._stream.decode(packet)
         except av.FFmpegError as error:

@@ -4,6 +4,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,6 +27,11 @@ def video_frame(planes: NDArray[np.uint8]) -> av.VideoFrame:
     frame = av.VideoFrame.from_numpy_buffer(planes, "yuv420p")
     frame.colorspace, frame.color_range = _BT709, _LIMITED_RANGE
     return frame
+
+
+def as_jpeg(planes: NDArray[np.uint8]) -> bytes:
+    bgr = video_frame(planes).to_ndarray(format="bgr24")
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
 
 
 def from_rgb(rgb: NDArray[np.uint8]) -> av.VideoFrame:

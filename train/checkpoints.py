@@ -1,5 +1,6 @@
 """Trained networks in PyTorch: from one of our runs, or from a published ADVENT file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,11 +18,14 @@ from ..runtime.classes import CITYSCAPES, SYNTHIA
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Rgb, Size
+from ..runtime.images import read_rgb
 from ..runtime.predictor import parse_device
+from ..runtime.statistics import Baseline
 from .networks import DEEPLAB, build_network
 from .networks.network import Network
 from .runs import CONFIG, WEIGHTS, Run
 
+_BASELINE_FRAMES = 64
 _PUBLISHED_SIZE = Size(1024, 512)
 _PUBLISHED_CLASSES = {19: tuple(CITYSCAPES), 16: SYNTHIA}
 
@@ -61,6 +65,12 @@ class Checkpoint:
         batch = resized.to(self.network.mean.device)[None].permute(0, 3, 1, 2).float()
         output = self.network.reader(self.size.shape)(self.network.eval()(batch))
         return np.ascontiguousarray(output[0].cpu().numpy())
+
+    def baseline(self, images: Sequence[Path]) -> Baseline:
+        """Of a few of the images, evenly spread."""
+        chosen = map(read_rgb, images[:: -(-len(images) // _BASELINE_FRAMES)])
+        inputs = [resize(rgb, self.size.shape, self.network.resize_filter) for rgb in chosen]
+        return Baseline.of(inputs, self.logits, self.network.align_corners)
 
 
 def _drop_untrained_branches(state: dict[str, Tensor], path: Path) -> None:

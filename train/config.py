@@ -52,7 +52,7 @@ class TrainConfig:
     target_fps: float = 5.0
 
     task: str = "segment"
-    method: str = "advent"
+    method: str = "style+mix"
     arch: str = "mobilenetv3"
     pretrained: bool = True
     weights: str = ""

@@ -20,6 +20,7 @@ from .box_metrics import BoxScores
 from .data import open_data
 from .data.labelled import IGNORE, BoxSet, MaskSet
 from .metrics import Scores
+from .uncertainty import PixelSample
 
 _LOWEST_SCORE = 0.01  # AP needs the doubtful boxes too
 
@@ -31,13 +32,16 @@ class Model(Protocol):
     def logits(self, rgb: Rgb) -> NDArray[np.float32]: ...
 
 
-def score(members: Sequence[Model], data: MaskSet | BoxSet) -> Scores | BoxScores:
+def score(
+    members: Sequence[Model], data: MaskSet | BoxSet, plot: StrPath | None = None
+) -> dict[str, Any]:
     """Score the mean of the members' logits, at the size of each frame's labels."""
     interface = members[0].interface
     table = data.ids_in(interface.classes)
     if unknown := [name for index, name in enumerate(data.classes) if table[index] == IGNORE]:
         log.warning(f"The model has no class {', '.join(unknown)}; their labels are ignored")
     scores = (BoxScores if isinstance(data, BoxSet) else Scores)(interface.classes)
+    sample = PixelSample(len(data), interface.align_corners)
     with progress("Scoring", len(data)) as advance:
         for index in range(len(data)):
             rgb, truth = cast(tuple[Rgb, Any], data.read(index))
@@ -50,8 +54,14 @@ def score(members: Sequence[Model], data: MaskSet | BoxSet) -> Scores | BoxScore
                 scores.add(truth, find_boxes(logits, interface, rgb.shape[:2], _LOWEST_SCORE) or [])
             else:
                 scores.add(table[truth], *entropy_map(logits, truth.shape, interface.align_corners))
+                sample.add(table[truth], logits)
             advance()
-    return scores
+    if plot:
+        from .plots import plot_scores
+
+        plot_scores(scores, Path(plot))
+    report = scores.report()
+    return report | {key: value for key, value in sample.report().items() if key not in report}
 
 
 def evaluate(
@@ -86,9 +96,4 @@ def evaluate(
                 log.info(f"Model: {name} | device: {chosen} | back end: PyTorch")
                 members.append(checkpoint)
         check_ensemble({str(n): m.interface for n, m in zip(models, members, strict=True)})
-        scores = score(members, open_data(members[0].interface.task, data, "val", only))
-    if plot:
-        from .plots import plot_scores
-
-        plot_scores(scores, Path(plot))
-    return scores.report()
+        return score(members, open_data(members[0].interface.task, data, "val", only), plot)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.files import newest_with, read_json, write_json
+from ..runtime.statistics import Baseline
 
 if TYPE_CHECKING:
     from .config import TrainConfig
@@ -14,7 +15,8 @@ FORMAT = 1
 RUNS = Path("runs")
 CONFIG, WEIGHTS, STATE = "run.json", "model.safetensors", "state.pt"
 METRICS, SCORES, TENSORBOARD = "metrics.jsonl", "scores.json", "tensorboard"
-CONTENTS = (CONFIG, WEIGHTS, STATE, METRICS, SCORES, TENSORBOARD)
+BASELINE = "baseline.json"
+CONTENTS = (CONFIG, WEIGHTS, BASELINE, STATE, METRICS, SCORES, TENSORBOARD)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Run:
         content = {"classes": self.classes, "config": asdict(self.config)}
         write_json(self.path / CONFIG, content, FORMAT)
 
+    def save_baseline(self, baseline: Baseline) -> None:
+        write_json(self.path / BASELINE, baseline.content(), FORMAT)
+
     @classmethod
     def open(cls, path: Path) -> "Run":
         from .config import TrainConfig
@@ -37,6 +42,15 @@ class Run:
             return cls(path, config, tuple(content["classes"]))
         except (KeyError, TypeError, AttributeError, AdventrtError) as error:
             raise AdventrtError(f"{path / CONFIG} is damaged ({reason(error)})") from error
+
+
+def read_baseline(run: Path) -> Baseline | None:
+    if not (path := run / BASELINE).is_file():
+        return None
+    try:
+        return Baseline.from_content(read_json(path, FORMAT))
+    except (KeyError, TypeError, ValueError) as error:
+        raise AdventrtError(f"{path} is damaged ({reason(error)}); delete it") from error
 
 
 def newest_run() -> Path | None:

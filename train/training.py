@@ -22,6 +22,7 @@ from .data import open_data
 from .data.batches import Batches
 from .data.checking import count_labels
 from .data.footage import gather_footage
+from .data.labelled import MaskSet
 from .data.streets import write_streets
 from .evaluation import score
 from .loop import fit, load_state
@@ -107,15 +108,17 @@ def _run(
     if not ranks.leads:
         return {}
 
-    weights = {name: value.contiguous() for name, value in network.state_dict().items()}
-    with atomic(path / runs.WEIGHTS) as file:
-        file.write_bytes(save(weights))
+    model = Checkpoint(network, config.arch, run.classes, config.size)
     report: dict[str, Any] = {"run": str(path), "steps": trainer.step, "collapses": collapses}
-    if val:
-        with torch.compiler.set_stance("force_eager"):
-            scores = score([Checkpoint(network, config.arch, run.classes, config.size)], val)
-        report["val"] = scores.report()
-        write_json(path / runs.SCORES, report["val"], runs.FORMAT)
+    with torch.compiler.set_stance("force_eager"):
+        if isinstance(source, MaskSet):
+            run.save_baseline(model.baseline(target or [image for image, _ in source.pairs]))
+        weights = {name: value.contiguous() for name, value in network.state_dict().items()}
+        with atomic(path / runs.WEIGHTS) as file:
+            file.write_bytes(save(weights))
+        if val:
+            report["val"] = score([model], val)
+            write_json(path / runs.SCORES, report["val"], runs.FORMAT)
     return report
 
 

@@ -35,6 +35,8 @@ def assert_alike(results, expected):
         assert result.entropy.dtype == np.float32
         assert np.abs(result.entropy - other.entropy).mean() < 2e-3
         assert result.mean_entropy == pytest.approx(result.entropy.mean(), abs=1e-5)
+        np.testing.assert_allclose(result.statistics.regions, other.statistics.regions, atol=0.5)
+        assert np.abs(result.statistics.regions - other.statistics.regions)[2].max() < 0.01
 
 
 def test_kept_results_match_the_cpu_and_outlive_the_predictor(model, expected):

@@ -148,5 +148,12 @@ def test_the_highway_clip_plays_in_a_browser(shared):
 def test_bench_reports_each_stage(bundle, clip):
     report = bench(clip, model=bundle, device="cpu")
     assert (report["frames"], report["size"]) == (12, "320x180")
-    assert list(report["stages"]) == ["decode", "resize", "network", "entropy", "frame"]
+    assert list(report["stages"]) == [
+        "decode",
+        "resize",
+        "network",
+        "entropy",
+        "statistics",
+        "frame",
+    ]
     assert all(0 < ms["p50_ms"] <= ms["p99_ms"] for ms in report["stages"].values())

@@ -1,0 +1,51 @@
+"""`summary.json`: what a folder of results was made from, and whether it is whole."""
+
+from pathlib import Path
+from typing import Any
+
+from .addresses import StrPath, is_live, shown
+from .bundle import DETECT, ONNX, STARTER, Bundle, sha256
+from .files import read_json, write_json
+from .outputs import SUMMARY
+from .sources import image_files
+
+FORMAT = 1
+
+
+def stamp_of(name: StrPath) -> str | None:
+    """It changes when the source does. None for a source that cannot be read twice."""
+    path = Path(name)
+    if is_live(name) or not (path.is_dir() or path.is_file()):
+        return None
+    files = [file for file in image_files(path) if file.exists()] if path.is_dir() else [path]
+    stats = ((file.name, file.stat()) for file in files)
+    return sha256(ascii([(n, x.st_size, x.st_mtime_ns) for n, x in stats]).encode())[:16]
+
+
+def new_summary(
+    name: StrPath, bundles: dict[str, Bundle], options: dict[str, Any]
+) -> dict[str, Any]:
+    bundle = next(iter(bundles.values()))
+    summary: dict[str, Any] = {
+        "source": shown(name),
+        "source_path": None if is_live(name) else str(Path(name).absolute()),
+        "source_stamp": stamp_of(name),
+        "model": str(bundle),
+        "model_path": "starter" if bundle.path == STARTER else str(bundle.path.absolute()),
+        "model_sha256": bundle.sha256[ONNX],
+        "classes": list(bundle.interface.classes),
+        "options": options,
+        "complete": False,
+        "frames": 0,
+    }
+    if detector := bundles.get(DETECT):
+        summary |= {"detector": str(detector), "detector_sha256": detector.sha256[ONNX]}
+    return summary
+
+
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    write_json(folder / SUMMARY, summary, FORMAT)
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    return read_json(folder / SUMMARY, FORMAT)
