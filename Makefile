@@ -29,7 +29,11 @@ demo: .venv/.dev
 	$(BIN)/python cli.py demo
 endif
 
-test: .venv/.dev
+# The tests of live sources skip without this RTSP server.
+.venv/mediamtx: | $(BIN)/python
+	if command -v micromamba; then micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge mediamtx; fi
+
+test: .venv/.dev .venv/mediamtx
 	$(BIN)/python -m pytest
 
 # mypy needs the root under its package's name, so it runs from a folder that links to it.

@@ -58,7 +58,7 @@ overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earli
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="adventrt")
 def main() -> None:
-    """Adapt a segmenter without labels, export it, and run it on video with per-pixel entropy."""
+    """Adapt segmenters and detectors without labels, and run them on video with entropy."""
 
 
 def _fail(message: object) -> None:
@@ -112,11 +112,14 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
 @click.option("--val", metavar="DATA", help="Labelled frames to score the final model on.")
 @click.option("--task", help="segment (the default) or detect.")
 @click.option(
-    "--method", help="source; or minent, er, cp, advent, pseudo, mix, mic, distill, joined with +."
+    "--method",
+    help="source; or any of minent, er, cp, advent, pseudo, style, teach, mix, mic, distill, joined "
+    "with +. Default: style+mix, and style for a detector.",
 )
 @click.option(
     "--arch",
-    help="mobilenetv3 (the default), resnet18, deeplabv2-resnet101, deeplabv2-vgg16, timm/NAME.",
+    help="mobilenetv3 (the default), resnet18, deeplabv2-resnet101, deeplabv2-vgg16, "
+    "ssd300-vgg16, timm/NAME.",
 )
 @click.option(
     "--weights", metavar="FILE", help="The encoder's first weights, in place of the hub's."
@@ -132,7 +135,7 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
 @click.option("--resume", metavar="RUN", help="Go on with a run that was stopped.")
 @overwrite_option
 def train_command(more_targets: tuple[str, ...] = (), **options: Any) -> Report:
-    """Train a segmenter and adapt it to unlabelled footage.
+    """Train a segmenter or a detector, and adapt it to unlabelled footage.
 
     With no --source, it adapts on generated street scenes, from clear weather to fog.
     """
