@@ -166,7 +166,7 @@ def _converted(key: str, value: Any) -> Any:
     if key not in defaults:
         nearest = difflib.get_close_matches(key, defaults, n=1, cutoff=0)[0]
         raise AdventrtError(f"unknown setting {key!r}; the nearest is {nearest!r}")
-    if key in ("source_size", "crop") and value in (None, "none"):
+    if key in ("source_size", "crop") and str(value).strip().lower() == "none":
         return None
     if key in ("size", "source_size", "crop"):
         return Size.parse(value)
@@ -194,6 +194,8 @@ def read_recipe(name: StrPath) -> dict[str, Any]:
         raise AdventrtError(f"no recipe {path}; give a TOML file or one of {', '.join(shipped)}")
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if not settings:
+            raise ValueError("it holds no setting; fill it in, or leave out --recipe")
         return {key.lower(): _converted(key.lower(), value) for key, value in settings.items()}
     except (ValueError, AdventrtError) as error:
         raise AdventrtError(f"{path}: {reason(error)}") from error
