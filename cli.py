@@ -62,7 +62,11 @@ def main() -> None:
 
 
 def _fail(message: object) -> None:
-    raise click.ClickException(" ".join(str(message).splitlines()))
+    from adventrt.runtime.addresses import without_secrets
+
+    options = click.get_current_context().params.values()
+    given = [x for value in options for x in (value if isinstance(value, tuple) else [value])]
+    raise click.ClickException(" ".join(without_secrets(str(message), given).splitlines()))
 
 
 def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:

@@ -1,4 +1,4 @@
-"""Fitting a temperature and a threshold on labelled frames, and putting the first in the graph."""
+"""What gives a bundle's entropy meaning: a temperature, a threshold and a baseline."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,15 @@ import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from ..cpp_ops import resize
-from ..runtime.bundle import OUTPUT, Interface
+from ..runtime.bundle import OUTPUT, SEGMENT, Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
+from ..runtime.statistics import Baseline
 from ..train.data.labelled import MaskSet
 from ..train.uncertainty import PixelSample
 from .graphs import clone, producers, tidied
-from .parity import Network
+from .parity import Network, run_graph
+from .samples import Samples
 
 ERROR_RATE = 0.05
 _MOST_FRAMES = 200
@@ -47,6 +49,15 @@ def calibration_of(sample: PixelSample, temperature: float, error_rate: float) -
         "before": sample.report(1 / temperature),
         "after": sample.report(),
     }
+
+
+def baseline_of(
+    model: ModelProto, target: str, samples: Samples, interface: Interface
+) -> Baseline | None:
+    if not samples.real or interface.task != SEGMENT:
+        return None
+    frames = samples.calibration + samples.check
+    return Baseline.of(frames, run_graph(model, target), interface.align_corners)
 
 
 def with_temperature(model: ModelProto, temperature: float) -> ModelProto:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..runtime import AdventrtError, infer
 from ..runtime.addresses import StrPath
-from ..runtime.files import unused_path
+from ..runtime.files import new_folder
 from ..runtime.frames import Size
 from ..runtime.video_writer import VideoWriter, from_rgb
 from ..train import train
@@ -19,7 +19,10 @@ _VIDEO_SIZE, _VIDEO_FRAMES, _RATE = Size(768, 384), 100, Fraction(25)
 
 
 def demo(out: StrPath | None = None, *, device: str = "auto", **settings: Any) -> dict[str, Any]:
-    folder = Path(out) if out else unused_path(Path(), "demo")
+    if not out:
+        with new_folder(Path(), "demo") as folder:
+            return demo(folder, device=device, **settings)
+    folder = Path(out)
     run, video, bundle, result = (folder / name for name in _PARTS)
     if folder.is_file() or any(part.exists() for part in (run, video, bundle, result)):
         raise AdventrtError(f"{folder} is in use; choose another --out")

@@ -1,7 +1,7 @@
 """`export`: build a bundle in a scratch folder, check it, and only then put it in place."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,12 @@ from ..runtime.console import log
 from ..runtime.engine_builder import RTX, import_tensorrt
 from ..runtime.engines import build_engine
 from ..runtime.errors import AdventrtError
-from ..runtime.files import check_output, clear_output, scratch_beside, unused_path
+from ..runtime.files import check_output, clear_output, new_folder, scratch_beside
 from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
-from ..runtime.statistics import Baseline
 from ..train.data.layouts import open_labelled
 from ..train.runs import newest_run
-from .calibration import ERROR_RATE, calibration_of, sample_pixels, with_temperature
+from .calibration import ERROR_RATE, baseline_of, calibration_of, sample_pixels, with_temperature
 from .gates import PRECISIONS
 from .graphs import layer_precisions, mean_of, tensor_shapes
 from .members import Member
@@ -68,12 +67,9 @@ def export(
     # A bundle that already has the precision keeps its graph, and takes its engine in place.
     kept = first.bundle if len(members) == 1 and first.precision == precision and not data else None
     in_place = kept is not None and trt and not out and kept.path != bundles.STARTER
-    if in_place:
-        path = bundles.model_path(first.name)
-    else:
-        name = "ensemble" if len(members) > 1 else Path(first.name).resolve().stem
-        path = Path(out) if out else unused_path(bundles.BUNDLES, f"{name}-{precision}")
-        check_output(path, bundles.CONTENTS, overwrite=overwrite)
+    if out:
+        check_output(Path(out), bundles.CONTENTS, overwrite=overwrite)
+    out = bundles.model_path(first.name) if in_place else out
     names = " + ".join(str(member.bundle or member.name) for member in members)
     log.info(
         f"Model: {names} | {precision} at {interface.input_size} | device: {gpu or 'cpu'} | "
@@ -92,17 +88,23 @@ def export(
         model = with_temperature(model, temperature) if data else model
         model = in_precision(model, precision, target, samples, interface)
         receipt.check(ONNX, run_graph(model, target))
-    baseline = first.baseline()
-    calibration = first.bundle.calibration if first.bundle and len(members) == 1 else None
     # An engine that is added on the vehicle must not move the baseline to its check frames.
-    if samples.real and interface.task == SEGMENT and not (in_place and baseline):
-        every = samples.calibration + samples.check
-        baseline = Baseline.of(every, run_graph(model, target), interface.align_corners)
+    baseline = first.baseline()
+    if not (in_place and baseline):
+        baseline = baseline_of(model, target, samples, interface) or baseline
     if baseline is None and interface.task == SEGMENT:
         log.warning("This bundle will raise no shift alarm; give its own footage with --frames")
+    calibration = first.bundle.calibration if first.bundle and len(members) == 1 else None
     if data:
         sample = sample_pixels([run_graph(model, target)], data, interface)
-        calibration = calibration_of(sample, temperature, error_rate or ERROR_RATE)
+        earlier = calibration["temperature"] if calibration else 1
+        calibration = calibration_of(sample, earlier * temperature, error_rate or ERROR_RATE)
+        calibration["precision"] = precision
+    elif calibration and calibration["precision"] != precision:
+        receipt.unchecked["calibration"] = (
+            f"the error rate below the threshold, which was fitted in {calibration['precision']}; "
+            "add --labelled to fit it again"
+        )
     files = {ONNX: kept.read(ONNX) if kept else model.SerializeToString()}
     if kept and TORCH_PROGRAM in kept.sha256:
         files[TORCH_PROGRAM] = kept.read(TORCH_PROGRAM)
@@ -112,10 +114,9 @@ def export(
         networks = [member.checkpoint.network for member in members if member.checkpoint]
         files[TORCH_PROGRAM] = to_program(networks, interface.input_size, temperature)
 
-    home = path.absolute()
-    while not home.is_dir():
-        home = home.parent
-    with scratch_beside(home / "bundle") as scratch:
+    name = "ensemble" if len(members) > 1 else Path(first.name).resolve().stem
+    folder = nullcontext(Path(out)) if out else new_folder(bundles.BUNDLES, f"{name}-{precision}")
+    with folder as path, scratch_beside(_nearest_folder(path) / "bundle") as scratch:
         scratch.mkdir()
         for name, content in files.items():
             (scratch / name).write_bytes(content)
@@ -235,6 +236,10 @@ def _merged(receipt: dict[str, Any], kept: Bundle | None) -> dict[str, Any]:
         | older
         | {"checks": older.get("checks", {}) | receipt["checks"], "unchecked": unchecked}
     )
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(folder for folder in (path, *path.absolute().parents) if folder.is_dir())
 
 
 def _move(scratch: Path, path: Path, *, keep_others: bool) -> None:

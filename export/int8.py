@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import ModelProto
-from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType, TensorsData
+from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
+from onnxruntime.quantization.calibrate import TensorsData
 
 from ..runtime.console import progress
 from ..runtime.frames import Logits, Rgb

@@ -1,7 +1,9 @@
 """Telling a live source from a file, and naming it without its password."""
 
 import re
+from collections.abc import Iterable
 from os import PathLike
+from os.path import lexists
 from pathlib import Path
 
 from .errors import AdventrtError
@@ -9,13 +11,17 @@ from .errors import AdventrtError
 StrPath = str | PathLike[str]
 SCHEMES = ("rtsp", "rtsps", "udp", "tcp", "srt")
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):/+", re.I)  # `Path` turns a URL's two slashes into one
-_SECRET = re.compile(r"((?:pass\w*|pwd|token|key|secret|auth\w*)=).*", re.I | re.S)
+_BARE_LOGIN = re.compile(r"\s*[^\s/:@]+:.*@", re.S)  # an address whose scheme was forgotten
+# Cameras call a password many things, so all from the first setting that is not known to be safe.
+_SECRET = re.compile(r"((?<!channel)(?<!subtype)(?<!stream)(?<!profile)=).*", re.I | re.S)
 
 
 def scheme_of(name: StrPath) -> str:
     """Empty for a path."""
     match = _URL.match(str(name))
-    return match[1].lower() if match and not Path(str(name).partition("/")[0]).exists() else ""
+    if not (match or _BARE_LOGIN.match(str(name))) or lexists(str(name).partition("/")[0]):
+        return ""
+    return match[1].lower() if match else "unknown"
 
 
 def is_live(name: StrPath) -> bool:
@@ -35,7 +41,7 @@ def shown(name: StrPath) -> str:
     """The only form of a source's name that may be logged or written."""
     if not (scheme := scheme_of(name)):
         return str(name)
-    rest = _URL.sub("", str(name), count=1)
+    rest = str(name)[match.end() :] if (match := _URL.match(str(name))) else str(name)
     # An @ inside `password=` must not be taken for the end of a login, nor the other way round.
     login, secret = rest.rfind("@"), _SECRET.search(rest)
     if secret and secret.end(1) <= login:
@@ -50,6 +56,14 @@ def short_name(name: StrPath) -> str:
         return "-".join(re.findall(r"[\w.]+", host_and_path))[:80].strip(".") or "stream"
     path = Path(name).resolve() if Path(name).is_dir() else Path(name)
     return (path.name if path.is_dir() else path.stem).strip(".") or "source"
+
+
+def without_secrets(message: str, names: Iterable[object]) -> str:
+    """For errors that took an address for a path."""
+    for name in (x for x in names if isinstance(x, str) and scheme_of(x)):
+        for form in (name, str(Path(name))):
+            message = message.replace(form, shown(name))
+    return message
 
 
 def check_not_live(name: StrPath) -> None:

@@ -134,7 +134,11 @@ class Bundle:
                 receipt=dict(content["receipt"]),
                 baseline=Baseline.from_content(baseline) if baseline else None,
                 calibration=calibration
-                and calibration | {"threshold": float(calibration["threshold"])},
+                and calibration
+                | {
+                    "threshold": float(calibration["threshold"]),
+                    "precision": str(calibration["precision"]),
+                },
                 **{k: str(content[k]) for k in ("precision", "target", "notice")},
             )
         except (KeyError, TypeError, ValueError, AdventrtError) as error:

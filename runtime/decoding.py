@@ -7,13 +7,14 @@ import av
 import cv2
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
+from .codecs import Codecs
 from .frames import Rgb, Yuv420, check_frame_size
 from .hdr import HLG, PQ, tone_mapped
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these as a video
-_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_EXACT = 0x2 | 0x40000 | 0x2000  # bilinear, accurate rounding, full chroma; PyAV 17 lacks names
 _BT601 = (0.299, 0.114)
 # Red's and blue's share of luma, by FFmpeg's matrix number. Untagged (2) is read as BT.601.
 _LUMA_SHARES = {1: (0.2126, 0.0722), 2: _BT601, 5: _BT601, 6: _BT601}
@@ -25,6 +26,18 @@ class NoVideoError(Exception):
 
 def _fraction(ratio: Any) -> Fraction:
     return Fraction(ratio.numerator, ratio.denominator)
+
+
+def open_input(
+    address: str, codecs: Codecs, options: dict[str, str], **more: Any
+) -> InputContainer:
+    if "metadata_errors" in (av.open.__doc__ or ""):  # PyAV 17 fails on tags that are not UTF-8
+        more["metadata_errors"] = "replace"
+    # An MPEG-TS recording may move its video to another PID, which would look like its end.
+    options = options | {"merge_pmt_versions": "1"}
+    return cast(
+        InputContainer, av.open(address, "r", options=options, hwaccel=codecs.accelerator(), **more)
+    )
 
 
 class Pictures:

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +64,21 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     return content
 
 
-def unused_path(folder: Path, name: str) -> Path:
-    """`folder/name`, or the first of `name-2`, `name-3`... that does not exist."""
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(folder / name for name in names if not (folder / name).exists())
+@contextmanager
+def new_folder(parent: Path, name: str) -> Iterator[Path]:
+    """The first of `name`, `name-2`, `name-3`... that is free, claimed. It goes if left empty."""
+    made = [] if parent.exists() else [parent]
+    for number in itertools.count(1):
+        path = parent / (f"{name}-{number}" if number > 1 else name)
+        with suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            for folder in (path, *made):
+                folder.rmdir()
 
 
 def check_output(folder: Path, names: Sequence[str], *, overwrite: bool) -> None:

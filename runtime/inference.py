@@ -157,14 +157,14 @@ def infer(
     chosen |= {"min_score": min_score, "unknown": unknown}
     batch = sources != given or len(sources) > 1
     jobs = [new_summary(source, bundles, chosen) for source in sources]
-    summaries = place(sources, jobs, out, batch=batch, overwrite=overwrite)
-    pending = [summary for summary in summaries if not summary.get("skipped")]
     settings: dict[str, Any] = {"min_score": min_score, "unknown": unknown, "threads": threads}
     settings |= {"device": device, "backend": backend}
     report: dict[str, Any] = {"model": jobs[0]["model"]}
     lines = _Lines(jsonl) if jsonl else None
 
     with ExitStack() as owner:
+        summaries = place(jobs, out, owner, batch=batch, overwrite=overwrite)
+        pending = [summary for summary in summaries if not summary.get("skipped")]
         if ray is None:
             first = next(iter(bundles.values())).path
             predictor = owner.enter_context(Predictor(first, detector=detector, **settings))

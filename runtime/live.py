@@ -13,7 +13,7 @@ import av
 from .addresses import StrPath, scheme_of, shown, url_of
 from .codecs import SOFTWARE, Codecs
 from .console import log
-from .decoding import NoVideoError, Pictures
+from .decoding import NoVideoError, Pictures, open_input
 from .errors import AdventrtError, reason
 from .frames import Capture, Frame
 
@@ -91,12 +91,9 @@ class LiveSource:
 
     def _receive(self) -> None:
         """One connection, to its end."""
-        options: dict[str, Any] = {"format": "v4l2"} if self._is_device else {"options": _OPTIONS}
-        with av.open(
-            self._address,
-            timeout=_SILENCE_SECONDS,
-            hwaccel=self._codecs.accelerator(),
-            **options,
+        kind, options = ("v4l2", {}) if self._is_device else (None, _OPTIONS)
+        with open_input(
+            self._address, self._codecs, options, format=kind, timeout=_SILENCE_SECONDS
         ) as container:
             pictures = Pictures(container, self.name)
             pictures.stream.codec_context.thread_type = "SLICE"  # frame threads hold frames back

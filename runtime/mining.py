@@ -17,7 +17,7 @@ from .addresses import StrPath, short_name
 from .bundle import ONNX
 from .console import log, progress
 from .errors import AdventrtError, reason
-from .files import check_output, clear_output, scratch_beside, unused_path, write_json
+from .files import check_output, clear_output, new_folder, scratch_beside, write_json
 from .frames import Frame
 from .images import read_rgb
 from .outputs import SEGMENTS, SUMMARY, labels_png
@@ -113,7 +113,10 @@ def mine(
     """Write the `top` frames by mean entropy, in the layout that `train` reads."""
     if not results or top < 1:
         raise AdventrtError("give at least one folder of results, and a --top of at least 1")
-    path = Path(out) if out else unused_path(Path(), "mined")
+    if not out:
+        with new_folder(Path(), "mined") as path:
+            return mine(*results, top=top, out=path, device=device)
+    path = Path(out)
     check_output(path, CONTENTS, overwrite=overwrite)
     drives = _drives(results)
     if any(

@@ -1,14 +1,14 @@
 """Where each source's results go, and which sources an earlier run has finished."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import filterfalse
+from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from .addresses import StrPath, is_live, short_name
+from .addresses import StrPath, short_name
 from .errors import AdventrtError
-from .files import check_output, unused_path
+from .files import check_output, new_folder
 from .outputs import CONTENTS, SEGMENTS, SUMMARY
 from .sources import FRAMES
 from .summary_file import read_summary
@@ -17,25 +17,28 @@ OUTPUTS = Path("outputs")
 Summary = dict[str, Any]
 
 
-def _subfolders(sources: Sequence[StrPath]) -> list[str]:
-    taken: dict[str, str] = {}
-    for name in map(short_name, sources):
-        unique, copies = name, 1
-        while unique.casefold() in taken:
-            copies += 1
-            unique = f"{name}-{copies}"
-        taken[unique.casefold()] = unique
-    return list(taken.values())
+_JOB = (
+    "source_path",
+    "source_stamp",
+    "model_sha256",
+    "fitted_sha256",
+    "detector_sha256",
+    "options",
+)
 
 
-def _same_job(folder: Path, job: Summary) -> Summary | None:
-    """The summary in `folder`, if it is of this very file, models and options."""
-    with suppress(AdventrtError):
-        earlier = read_summary(folder)
-        keys = ("source_path", "source_stamp", "model_sha256", "detector_sha256", "options")
-        if job["source_stamp"] and all(earlier.get(key) == job.get(key) for key in keys):
-            return earlier
-    return None
+def _earlier(root: Path) -> dict[str, tuple[str, Summary]]:
+    """By source's path: the name of its subfolder, and its summary."""
+    found = {}
+    for file in sorted(root.glob(f"*/{SUMMARY}")):
+        with suppress(AdventrtError, KeyError):
+            summary = read_summary(file.parent)
+            found[summary["source_path"] or summary["source"]] = file.parent.name, summary
+    return found
+
+
+def _is_same_job(earlier: Summary, job: Summary) -> bool:
+    return bool(job["source_stamp"]) and all(earlier.get(key) == job.get(key) for key in _JOB)
 
 
 def _check_free(folder: Path, overwrite: bool) -> None:
@@ -43,50 +46,55 @@ def _check_free(folder: Path, overwrite: bool) -> None:
     check_output(folder, (SEGMENTS, *CONTENTS) if is_cut else CONTENTS, overwrite=overwrite)
 
 
-def _fill(
-    root: Path, names: Sequence[str], jobs: Sequence[Summary], overwrite: bool
-) -> list[Summary]:
+def _fill(root: Path, jobs: Sequence[Summary], overwrite: bool) -> list[Summary]:
+    """A source keeps the subfolder that it has, and a new one takes nobody else's."""
     if (root / SUMMARY).exists():
         raise AdventrtError(f"{root} holds one source's results; choose another --out")
-    placed = []
-    for name, job in zip(names, jobs, strict=True):
-        earlier = None if overwrite else _same_job(root / name, job)
-        if earlier is None:
+    earlier, placed = _earlier(root), []
+    taken = {name.casefold() for name, _ in earlier.values()}
+    for job in jobs:
+        name, summary = earlier.pop(job["source_path"] or job["source"], ("", {}))
+        if not name:
+            stem = short_name(job["source"])
+            names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+            taken.add((name := next(x for x in names if x.casefold() not in taken)).casefold())
+        goes_on = _is_same_job(summary, job) and not overwrite
+        if not goes_on:
             _check_free(root / name, overwrite)
-        finished = earlier | {"skipped": True} if earlier and earlier["complete"] else job
-        placed.append(finished | {"out": str(root / name)})
+        done = summary | {"skipped": True} if goes_on and summary["complete"] else job
+        placed.append(done | {"out": str(root / name)})
     return placed
 
 
-def _default_batch(names: Sequence[str], jobs: Sequence[Summary], overwrite: bool) -> list[Summary]:
+def _default_batch(jobs: Sequence[Summary], overwrite: bool, owner: ExitStack) -> list[Summary]:
     """An earlier batch of the same jobs goes on; anything else gets a new folder."""
     for root in [] if overwrite else sorted(OUTPUTS.glob("batch*")):
-        if any(_same_job(root / name, job) for name, job in zip(names, jobs, strict=True)):
+        earlier = _earlier(root)
+        if any(_is_same_job(earlier.get(x["source_path"], ("", {}))[1], x) for x in jobs):
             with suppress(AdventrtError):
-                return _fill(root, names, jobs, overwrite=False)
-    return _fill(unused_path(OUTPUTS, "batch"), names, jobs, overwrite=False)
+                return _fill(root, jobs, overwrite=False)
+    return _fill(owner.enter_context(new_folder(OUTPUTS, "batch")), jobs, overwrite=False)
 
 
 def place(
-    sources: Sequence[StrPath],
-    jobs: Sequence[Summary],
-    out: StrPath | None,
-    *,
-    batch: bool,
-    overwrite: bool,
+    jobs: Sequence[Summary], out: StrPath | None, owner: ExitStack, *, batch: bool, overwrite: bool
 ) -> list[Summary]:
     """Each summary with its folder in `out`. In a batch, those finished earlier have `skipped`."""
-    names = _subfolders(sources)
-    if not batch:
-        folder = Path(out) if out else unused_path(OUTPUTS, names[0])
+    if batch:
+        placed = (
+            _fill(Path(out), jobs, overwrite) if out else _default_batch(jobs, overwrite, owner)
+        )
+    else:
+        name = short_name(jobs[0]["source"])
+        folder = Path(out) if out else owner.enter_context(new_folder(OUTPUTS, name))
+        if not (folder / SUMMARY).exists() and _earlier(folder):
+            raise AdventrtError(
+                f"{folder} holds several sources' results; give --out {folder / name}"
+            )
         _check_free(folder, overwrite)
         placed = [jobs[0] | {"out": str(folder)}]
-    elif out:
-        placed = _fill(Path(out), names, jobs, overwrite)
-    else:
-        placed = _default_batch(names, jobs, overwrite)
     folders = {Path(summary["out"]).resolve() for summary in placed}
-    for source in filterfalse(is_live, sources):
+    for source in filter(None, (job["source_path"] for job in jobs)):
         path = Path(source).resolve()
         if any(x.name in CONTENTS and x.parent in folders for x in (path, *path.parents)):
             raise AdventrtError(f"{source} would be overwritten; choose another --out")

@@ -23,9 +23,9 @@ from .frames import Result
 from .overlay import OverlayLayout
 from .predictor import Predictor
 from .records import record_of
-from .sources import FRAMES, RESULT_IMAGES
+from .sources import FRAMES, RESULT_IMAGES, VIDEO
 
-SUMMARY, VIDEO, STILL, REPORT = "summary.json", "overlay.mp4", "overlay.png", "report.html"
+SUMMARY, STILL, REPORT = "summary.json", "overlay.png", "report.html"
 BAG, SEGMENTS = "bag", "segments"
 CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, *RESULT_IMAGES, REPORT, BAG, SEGMENTS)
 MAPS = ("labels", "entropy")

@@ -12,8 +12,12 @@ from .errors import AdventrtError
 from .frames import Frame
 from .images import IMAGE_SUFFIXES, find_files, read_rgb
 
-_VIDEO_SUFFIXES = {".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mts", ".ts", ".webm"}
-FRAMES, RESULT_IMAGES = "frames.jsonl", ("overlay.png", "labels", "entropy")
+_VIDEO_SUFFIXES = {
+    *(".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
+    *(".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".264", ".265", ".h264", ".h265", ".hevc"),
+}
+FRAMES, VIDEO = "frames.jsonl", "overlay.mp4"
+RESULT_IMAGES = ("overlay.png", "labels", "entropy")
 
 
 class Source(Protocol):
@@ -40,9 +44,19 @@ class ImageSequence:
         self.damage: str | None = None
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
+        """A bad image among others is named and left out, as a video's damaged frame is."""
+        bad = 0
         for index, file in enumerate(self.files):
             name = file.name if file == self.path else file.relative_to(self.path).as_posix()
-            yield Frame(read_rgb(file), index, float(index / self.rate), name)
+            try:
+                rgb = read_rgb(file)
+            except AdventrtError as error:
+                if (bad := bad + 1) == len(self.files):
+                    raise
+                log.warning(f"Left out: {error}")
+                self.damage = f"{bad} of its images could not be read"
+                continue
+            yield Frame(rgb, index, float(index / self.rate), name)
 
     def close(self) -> None:
         """No file stays open between frames."""
@@ -60,12 +74,16 @@ def image_files(folder: Path) -> list[Path]:
     ]
 
 
+def _is_overlay(path: Path) -> bool:
+    return path.name == VIDEO and path.with_name(FRAMES).exists()
+
+
 def videos_in(name: StrPath) -> list[StrPath]:
     """A folder's videos at any depth, without `infer`'s own. None if it is mostly images."""
     folder = Path(name)
     if is_live(name) or not folder.is_dir() or (folder / "images").is_dir():
         return []
-    videos = [x for x in find_files(folder, _VIDEO_SUFFIXES) if not x.with_name(FRAMES).exists()]
+    videos = [x for x in find_files(folder, _VIDEO_SUFFIXES) if not _is_overlay(x)]
     images = image_files(folder) if videos else []  # a dashcam keeps a thumbnail for each clip
     if videos and images:
         kept, left = ("images", "videos") if len(images) > 2 * len(videos) else ("videos", "images")

@@ -64,7 +64,7 @@ def _export(report: Report) -> str:
         for name, check in receipt["checks"].items()
     ]
     lines += [f"Not checked: {what}" for what in receipt["unchecked"].values()]
-    if fitted := report["calibration"]:
+    if (fitted := report["calibration"]) and fitted["precision"] == report["precision"]:
         errors = (fitted[when]["calibration_error"] for when in ("before", "after"))
         lines += [
             f"Temperature {fitted['temperature']:.2f}: calibration error "

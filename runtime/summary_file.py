@@ -26,6 +26,7 @@ def new_summary(
     name: StrPath, bundles: dict[str, Bundle], options: dict[str, Any]
 ) -> dict[str, Any]:
     bundle = next(iter(bundles.values()))
+    fitted = bundle.interface, bundle.calibration, bundle.baseline and bundle.baseline.content()
     summary: dict[str, Any] = {
         "source": shown(name),
         "source_path": None if is_live(name) else str(Path(name).absolute()),
@@ -33,6 +34,7 @@ def new_summary(
         "model": str(bundle),
         "model_path": "starter" if bundle.path == STARTER else str(bundle.path.absolute()),
         "model_sha256": bundle.sha256[ONNX],
+        "fitted_sha256": sha256(ascii(fitted).encode()),
         "classes": list(bundle.interface.classes),
         "options": options,
         "complete": False,

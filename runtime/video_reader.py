@@ -8,7 +8,7 @@ import av
 
 from .codecs import SOFTWARE, Codecs
 from .console import log
-from .decoding import NoVideoError, Pictures
+from .decoding import NoVideoError, Pictures, open_input
 from .errors import AdventrtError, reason
 from .frames import Frame
 
@@ -24,11 +24,7 @@ class VideoReader:
         self.damage: str | None = None
         try:
             # The prefix keeps a name with a colon a name; the whitelist keeps a playlist local.
-            self._container = av.open(
-                f"file:{path}",
-                options={"protocol_whitelist": "file"},
-                hwaccel=codecs.accelerator(),
-            )
+            self._container = open_input(f"file:{path}", codecs, {"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise self._not_a_video(reason(error)) from error
         try:
@@ -92,16 +88,18 @@ class VideoReader:
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
         """With `keep_yuv`, frames that our kernels can convert are left as they were decoded."""
-        interval = 1 / float(self.rate)
+        interval, tick = 1 / float(self.rate), self._stream.time_base or 0
         time, origin, index = -interval, None, -1
         for index, decoded in enumerate(self._decoded()):
-            if decoded.time is None:
+            # Not `decoded.time`, which PyAV 17 leaves as NaN on the last few frames.
+            stamp = None if decoded.pts is None else float(decoded.pts * tick)
+            if stamp is None:
                 time += interval
-            elif origin is None or decoded.time - origin <= time:  # the start, or a clock reset
+            elif origin is None or stamp - origin <= time:  # the start, or a clock reset
                 time += interval
-                origin = decoded.time - time
+                origin = stamp - time
             else:
-                time = decoded.time - origin
+                time = stamp - origin
             image, aspect = self._pictures.upright(decoded, keep_yuv=keep_yuv)
             yield Frame(image, index, time, pixel_aspect=aspect)
         if index < 0:

@@ -19,6 +19,7 @@ _CONTAINER_OPTIONS = {
     "flush_packets": "1",
 }
 _TICK = Fraction(1, 90000)
+_LONGEST_FRAME_TICKS = 3600 * 90000  # an MP4 has 31 bits for it
 _BT709 = _LIMITED_RANGE = 1  # FFmpeg's numbers
 
 
@@ -62,11 +63,13 @@ class VideoWriter:
             self._container.close()
             raise
         self._encode = self._stream.encode
-        self._last_tick = -1
+        self._last_tick, self._skipped_ticks = -1, 0
         self._frame_ticks = round(1 / (rate * _TICK))
 
     def write(self, frame: av.VideoFrame, time: float) -> None:
-        self._last_tick = max(round(time / _TICK), self._last_tick + 1)
+        tick = round(time / _TICK) - self._skipped_ticks
+        self._skipped_ticks += (skipped := max(tick - self._last_tick - _LONGEST_FRAME_TICKS, 0))
+        self._last_tick = max(tick - skipped, self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._mux(frame)
 

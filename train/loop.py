@@ -88,7 +88,11 @@ def fit(trainer: Trainer, batches: Batches, run: Run) -> list[str]:
         )
         advance = stack.enter_context(progress("Training", config.steps, trainer.step))
         interrupted = stack.enter_context(deferred_interrupts())
-        for parts in _loader(trainer, batches):
+        loader = iter(_loader(trainer, batches))
+        stack.callback(getattr(loader, "_shutdown_workers", bool))  # they ignore the exit's SIGTERM
+        for parts in loader:
+            if isinstance(parts, AdventrtError):
+                raise parts
             metrics = trainer.train_step(parts)
             advance()
             stopping = ranks.any(interrupted()) or trainer.step == config.steps

@@ -1,5 +1,6 @@
 """`train`: check the request and the data, set the run up, and save and score its end."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..runtime.bundle import DETECT
 from ..runtime.classes import class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
-from ..runtime.files import atomic, check_output, clear_output, unused_path, write_json
+from ..runtime.files import atomic, check_output, clear_output, new_folder, write_json
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config
@@ -47,7 +48,9 @@ def train(
 
     Under `torchrun`, ranks other than the first return an empty report.
     """
-    with joined(pick_device(device)) as ranks, TemporaryDirectory(prefix="adventrt-") as scratch:
+    with ExitStack() as owner:
+        ranks = owner.enter_context(joined(pick_device(device)))
+        scratch = owner.enter_context(TemporaryDirectory(prefix="adventrt-"))
         if resume:
             if settings or recipe or out:
                 raise AdventrtError(
@@ -56,8 +59,10 @@ def train(
             path, config = Path(resume), Run.open(Path(resume)).config
         else:
             config = _checked(resolve_config(recipe, settings))
-            default = unused_path(runs.RUNS, f"{config.arch.rpartition('/')[2]}-{config.method}")
-            path = ranks.from_leader(Path(out) if out else default)
+            if not out and ranks.leads:
+                name = f"{config.arch.rpartition('/')[2]}-{config.method}"
+                out = owner.enter_context(new_folder(runs.RUNS, name))
+            path = ranks.from_leader(Path(out or ""))
             check_output(path, runs.CONTENTS, overwrite=overwrite)
             for model in filter(None, (config.init, config.teacher)):
                 if Path(model).resolve().is_relative_to(path.resolve()):

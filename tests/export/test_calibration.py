@@ -58,6 +58,7 @@ def test_a_calibrated_bundle_keeps_its_labels_and_its_promised_error_rate(run, s
 
     half = Bundle.open(export("fitted", precision="fp16")["bundle"])
     assert half.calibration == fitted and half.baseline is not None
+    assert "fitted in fp32" in half.receipt["unchecked"]["calibration"]
 
 
 def test_a_run_hands_its_baseline_to_its_bundle_and_needs_labels_for_unknown(run, bundle, streets):

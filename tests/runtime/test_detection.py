@@ -3,12 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from making import cli
 from PIL import Image
-from torchvision.ops import batched_nms
 
 from adventrt.runtime import AdventrtError, Predictor, infer
 from adventrt.runtime.boxes import find_boxes
@@ -16,6 +14,7 @@ from adventrt.runtime.bundle import Interface
 from adventrt.runtime.frames import Size
 from adventrt.train.data.streets import draw_street
 
+torch, box_ops = pytest.importorskip("torch"), pytest.importorskip("torchvision.ops")
 INTERFACE = Interface(
     classes=("a", "b"),
     input_size=Size(100, 50),
@@ -39,7 +38,7 @@ def test_boxes_are_torchvision_s_in_the_frame_s_own_pixels(seed, count, min_scor
     softmax = torch.tensor(logits).softmax(1)
     anchors, labels = (softmax[:, 1:] > min_score).nonzero().T
     scores = softmax[anchors, labels + 1]
-    kept = batched_nms(torch.tensor(corners)[anchors], scores, labels, 0.45)[:200]
+    kept = box_ops.batched_nms(torch.tensor(corners)[anchors], scores, labels, 0.45)[:200]
     entropy = torch.special.entr(softmax).sum(1) / np.log(3)
     expected = [
         [labels[i], scores[i], entropy[anchors[i]], *corners[anchors[i]] * (2, 3, 2, 3)]

@@ -14,6 +14,7 @@ from PIL import Image
 from reading import lines, wait_until
 
 from adventrt.runtime import AdventrtError, Predictor, infer, mine
+from adventrt.runtime.files import new_folder
 from adventrt.runtime.frames import Size
 from adventrt.runtime.sources import open_source
 from adventrt.train.data.layouts import open_labelled
@@ -57,6 +58,24 @@ def test_a_second_run_does_only_what_is_unfinished_and_keeps_what_differs(bundle
     with pytest.raises(AdventrtError, match="--overwrite"):
         infer(drives, model=bundle, out="outputs/batch")
     assert infer(drives, model=bundle, out="outputs/batch", overwrite=True)["frames"] == 36
+
+
+def test_a_new_drive_of_the_same_name_leaves_the_others_their_folders(bundle, drives):
+    infer(drives, model=bundle, out="out", save="none")
+    Path("drives/0").mkdir()
+    shutil.copy(drives / "a.mp4", "drives/0/a.mp4")
+    again = infer(drives, model=bundle, out="out", save="none")
+    assert {x["source"]: x["out"] for x in again["sources"] if not x.get("skipped")} == {
+        "drives/0/a.mp4": "out/a-2"
+    }
+    with pytest.raises(AdventrtError, match="several sources' results"):
+        infer(drives / "a.mp4", model=bundle, out="out")
+
+
+def test_a_default_folder_is_claimed_at_once_and_not_left_empty():
+    with new_folder(Path("outputs"), "a") as first, new_folder(Path("outputs"), "a") as second:
+        assert (first.name, second.name) == ("a", "a-2")
+    assert not Path("outputs").exists()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from reading import decoded, lines
 
 from adventrt.runtime import AdventrtError, Predictor, infer
 from adventrt.runtime.bench import bench
+from adventrt.runtime.video_writer import VideoWriter, from_rgb
 
 
 def test_saved_maps_are_what_the_predictor_gives(bundle, clip):
@@ -43,6 +45,13 @@ def test_output_times_equal_input_times(bundle, times):
     expected = pytest.approx(list(map(float, times)), abs=1e-4)
     assert [line["time"] for line in lines("out")] == expected
     assert [frame.time for frame in decoded("out/overlay.mp4")] == expected
+
+
+def test_a_night_s_gap_is_shortened_in_the_video():
+    with closing(VideoWriter(Path("gap.mp4"), 320, 64, Fraction(25))) as writer:
+        for moment in (0, 0.04, 40000, 40000.04):
+            writer.write(from_rgb(colour_bars()), moment)
+    assert [x.time for x in decoded("gap.mp4")] == pytest.approx([0, 0.04, 3600.04, 3600.08])
 
 
 def test_every_frame_gets_a_result_when_the_size_changes(bundle):

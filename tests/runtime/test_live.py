@@ -19,7 +19,6 @@ from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor, infer, live
 from adventrt.runtime.addresses import short_name, shown
 from adventrt.runtime.cpu_processor import CpuProcessor
-from adventrt.train import train
 
 
 @pytest.fixture
@@ -117,7 +116,7 @@ def test_a_device_is_opened_as_v4l2(bundle, clip, monkeypatch):
     monkeypatch.setattr(
         live.av,
         "open",
-        lambda name, **options: asked.append((name, options["format"])) or original(str(clip)),
+        lambda name, _, **options: asked.append((name, options["format"])) or original(str(clip)),
     )
     with Predictor(bundle, device="cpu") as predictor:
         assert next(predictor.stream("/dev/null")).shape == (180, 320)
@@ -144,6 +143,8 @@ def test_a_backlog_in_the_socket_counts_as_age_and_then_forces_a_reconnection(mo
             "RTPS://cam:{}@127.0.0.1",
             "srt://127.0.0.1:9?passphrase={}",
             "rtsp://127.0.0.1/user=a_password={}_channel=1",
+            "rtsp://127.0.0.1/a?channel=1&loginpas={}",
+            "cam:{}@127.0.0.1:554/a",
             "rtsp://cam:{0}@127.0.0.1/a?token={0}",
         ]
     ),
@@ -154,13 +155,14 @@ def test_no_form_of_a_name_holds_its_password(middle, template, kind):
     assert "SECRET" not in shown(name) + short_name(name) and "/" not in short_name(name)
 
 
-def test_commands_that_need_a_file_refuse_a_stream_without_its_password(bundle, streets):
+def test_commands_that_need_a_file_refuse_a_stream_without_its_password(bundle):
     address = f"rtsp://cam:{PASSWORD}@127.0.0.1:{free_port()}/a"
     for call, message in (
         (lambda: export(bundle, frames=address), "is a live source"),
-        (lambda: train(source=streets / "clear", target=address), "is a live source"),
         (lambda: infer(address.replace("rtsp", "rtps"), model=bundle), "not a kind of stream"),
     ):
         with pytest.raises(AdventrtError, match=message) as caught:
             call()
         assert PASSWORD not in str(caught.value)
+    said = cli("mine", address).stderr
+    assert "holds no results" in said and PASSWORD not in said

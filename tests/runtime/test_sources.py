@@ -77,6 +77,29 @@ def test_a_recording_that_is_cut_short_gives_what_it_has_and_says_so(name, optio
     assert "cut short" in source.damage
 
 
+def test_tags_that_are_not_utf8_do_not_matter():
+    with av.open("tagged.mkv", "w") as container:
+        container.metadata["title"] = "cafe"
+        stream = container.add_stream("ffv1", 25, width=96, height=64)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(marked())) + stream.encode(None))
+    Path("tagged.mkv").write_bytes(Path("tagged.mkv").read_bytes().replace(b"cafe", b"caf\xe9"))
+    assert len(read("tagged.mkv")) == 1
+
+
+def test_a_recording_whose_video_moves_to_another_pid_gives_every_frame():
+    options = ({"mpegts_start_pid": "256"}, {"mpegts_start_pid": "300"})
+    parts = [write_video("part.ts", [marked()] * 200, options=x).read_bytes() for x in options]
+    Path("joined.ts").write_bytes(b"".join(parts))
+    assert len(read("joined.ts")) == 400
+
+
+def test_a_bad_image_among_others_is_named_and_left_out(caplog):
+    for stem in "02":
+        Image.fromarray(marked()).save(f"{stem}.png")
+    Path("1.jpg").touch()
+    assert [frame.index for frame in read(".")] == [0, 2] and "1.jpg" in caplog.text
+
+
 def test_an_mp4_that_lost_its_index_is_explained():
     path = write_video("cut.mp4", NOISE)
     path.write_bytes(path.read_bytes()[:50000])

@@ -105,7 +105,9 @@ def test_each_format_s_usual_folders_are_found(kind, moves, box_streets):
     if kind == "yolo":
         (folder / "classes.txt").unlink()
         (folder / "data.yaml").write_text("names:\n  0: person\n  1: car\n")
-    np.testing.assert_array_equal(count_labels(open_boxes(folder)), count_labels(data))
+    np.testing.assert_array_equal(
+        count_labels(open_boxes(folder, "train" if kind == "kitti" else "val")), count_labels(data)
+    )
     with pytest.raises(AdventrtError, match="nothing"):
         open_boxes(f"{folder}@nothing")
 
@@ -151,6 +153,24 @@ def test_empty_boxes_are_named_and_left_out_and_regions_are_kept_apart(caplog):
     Image.new("RGB", (100, 50)).save("set/images/forgotten.png")
     with pytest.raises(AdventrtError, match=r"forgotten\.png has no labels"):
         open_boxes("set")
+
+
+def test_a_split_is_never_swapped_for_another_or_for_all_of_them():
+    for part, stem in (("train2017", "a"), ("val2017", "b"), ("test", "c")):
+        for kind in ("images", "labels"):
+            Path("set", kind, part).mkdir(parents=True)
+        Image.new("RGB", (100, 50)).save(f"set/images/{part}/{stem}.png")
+        if part != "test":
+            Path(f"set/labels/{part}/{stem}.txt").write_text(kitti("car", 1, 1, 9, 9))
+    assert [[x.stem for x in open_boxes("set", split).images] for split in ("train", "val")] == [
+        ["a"],
+        ["b"],
+    ]
+    with pytest.raises(AdventrtError, match="no boxes in set@test"):
+        open_boxes("set@test")
+    shutil.rmtree("set/images/val2017")
+    with pytest.raises(AdventrtError, match="has the parts test, train2017; pick one"):
+        open_boxes("set", "val")
 
 
 def test_boxes_drawn_on_a_larger_copy_are_scaled():

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from making import cli
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adventrt.runtime import AdventrtError
+from adventrt.runtime.frames import Size
 from adventrt.train import evaluate, train
 from adventrt.train.data.batches import Batches
+from adventrt.train.data.footage import gather_footage
 from adventrt.train.trainer import Trainer
 
 QUICK = {"size": "128x64", "steps": 4, "batch": 2, "pretrained": False, "device": "cpu"}
@@ -102,12 +105,37 @@ def test_a_teacher_is_distilled_on_footage_and_loader_workers_change_nothing(run
     assert Path("0/model.safetensors").read_bytes() == Path("1/model.safetensors").read_bytes()
 
 
+def test_a_torn_image_in_a_loader_worker_ends_the_run_with_one_line(streets):
+    Path("torn.jpg").write_bytes((streets / "fog/images/0000.jpg").read_bytes()[:1500])
+    Path("r.toml").write_text("pretrained = false\nworkers = 1\nbatch = 2")
+    data = "--source", streets / "clear", "--target", "torn.jpg"
+    done = cli("train", *data, "--recipe", "r.toml", "--size", "64x64", "--steps", 3, timeout=120)
+    assert (
+        done.returncode == 1 and "torn.jpg is not" in done.stderr and "Traceback" not in done.stderr
+    )
+
+
+def test_a_dashcam_s_folder_gives_its_videos_and_not_their_thumbnails(clip, streets):
+    Path("card").mkdir()
+    shutil.copy(clip, "card/a.mp4")
+    shutil.copy(streets / "fog/images/0000.jpg", "card/a.jpg")
+    assert (
+        len(
+            gather_footage(
+                ["card"], Path("cache"), size=Size(64, 64), resize_filter="bilinear", fps=25
+            )
+        )
+        == 12
+    )
+
+
 def test_requests_that_cannot_be_met_are_refused(streets):
     source = {"source": streets / "clear"}
     for settings, message in (
         (source | {"method": "minent"}, "add --target"),
         ({"target": streets / "fog"}, "add --source"),
         (source | {"method": "distill"}, "add --teacher"),
+        (source | {"target": "rtsp://cam:word@127.0.0.1:9/a"}, r"//\*\*\*@127.* is a live source"),
         (source | {"arch": "alexnet"}, "unknown --arch"),
         (source | {"device": "cuda:99"}, "cuda:99"),
         (source | {"lr": 1e9, "optimizer": "sgd", "warmup": 0, "steps": 30}, "the loss became"),

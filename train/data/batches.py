@@ -15,6 +15,7 @@ from torch.utils.data import Dataset
 
 from ...cpp_ops import resize
 from ...cpp_ops.plans import Filter
+from ...runtime.errors import AdventrtError
 from ...runtime.frames import Rgb, Size
 from ...runtime.images import read_rgb
 from ..config import TrainConfig
@@ -48,7 +49,7 @@ def _shuffled(seed: int, stream: int, epoch: int, count: int) -> NDArray[np.int6
     return default_rng((seed, _ORDER, stream, epoch)).permutation(count)
 
 
-class Batches(Dataset[list[Batch]]):
+class Batches(Dataset[list[Batch] | AdventrtError]):
     def __init__(
         self,
         config: TrainConfig,
@@ -67,13 +68,18 @@ class Batches(Dataset[list[Batch]]):
         rarity = np.where(totals > 0, np.maximum(totals, 1) ** -0.5, 0)
         self.rare_class_odds = rarity / rarity.sum()
 
-    def __getitem__(self, step: int) -> list[Batch]:
-        """This rank's batches for one step, whose gradients are accumulated."""
+    def __getitem__(self, step: int) -> list[Batch] | AdventrtError:
+        """This rank's batches for one step, whose gradients are accumulated.
+
+        A bad file's error is returned, as a loader would bury a raised one in its traceback.
+        """
         count = self.config.accumulate
         first = (step * self.ranks + self.rank) * count
-        return [
-            self._batch(i, bool(self.config.terms_at(step))) for i in range(first, first + count)
-        ]
+        with_target = bool(self.config.terms_at(step))
+        try:
+            return [self._batch(index, with_target) for index in range(first, first + count)]
+        except AdventrtError as error:
+            return error
 
     def _batch(self, index: int, with_target: bool) -> Batch:
         numbers = range(index * self.config.batch, (index + 1) * self.config.batch)

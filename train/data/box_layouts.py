@@ -1,5 +1,6 @@
 """Recognising a set of images with boxes by its folders, and checking every box."""
 
+import glob
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,26 +21,20 @@ from .layouts import by_stem, public_images, split_words
 from .text_files import checked_classes, read_lines, read_text
 
 Found = dict[Path, list[Drawn]]
-_SPLIT_NAMES = {"train": ("train", "training"), "val": ("val", "valid", "validation")}
+_SPLIT = re.compile(r"(?<![a-z])(train(ing)?|val(id|idation)?|test(ing)?)(?![a-z])", re.I)
 _FOLDERS = (  # of the images and of their labels; the first pair that exists
     ("images/{}", "labels/{}"),
     ("{}/images", "{}/labels"),
     ("{}/image_2", "{}/label_2"),
+    ("{}", "{}"),
     ("images", "labels"),
     ("images", "annotations"),
     ("image_2", "label_2"),
-    ("training/image_2", "training/label_2"),
     ("JPEGImages", "Annotations"),
-    ("{}", "{}"),
     (".", "."),
 )
-_COCO_FILES = (
-    "annotations/instances_{}*.json",
-    "{}/*.json",
-    "annotations/*.json",
-    "labels/*.json",
-    "*.json",
-)
+_COCO_FILES = ("annotations/instances_{}.json", "annotations/{}.json", "{}.json", "{}/*.json")
+_UNSPLIT_COCO_FILES = ("annotations/*.json", "labels/*.json", "*.json")
 _NOT_BOXES = {"classes", "license", "readme"}
 
 
@@ -64,13 +59,25 @@ def _listed_classes(root: Path) -> list[str]:
     return []
 
 
-def _coco_file(root: Path, splits: Sequence[str]) -> Path | None:
-    for pattern in _COCO_FILES:
-        files = {file for split in splits for file in root.glob(pattern.format(split))}
-        if len(files := {file for file in files if file.name[0] != "."}) > 1:
+def _parts_of(root: Path) -> set[str]:
+    """The names of the set's splits, such as `train` or `val2017`."""
+    places = ("*/", "images/*/", "*.json", "annotations/*.json", "ImageSets/Main/*.txt")
+    names = (
+        x.stem.removeprefix("instances_")
+        for place in places
+        for x in root.glob(place)
+        if x.is_dir() or "." in place
+    )
+    return {name for name in names if _SPLIT.match(name)}
+
+
+def _coco_file(root: Path, part: str | None) -> Path | None:
+    for pattern in _COCO_FILES if part else _UNSPLIT_COCO_FILES:
+        files = [x for x in root.glob(pattern.format(glob.escape(part or ""))) if x.name[0] != "."]
+        if len(files) > 1:
             raise AdventrtError(f"{root} holds several JSON files; give one, such as {min(files)}")
         if files:
-            return files.pop()
+            return files[0]
     return None
 
 
@@ -85,9 +92,12 @@ def _from_coco(path: Path) -> tuple[list[str], Found]:
     return names, {folder / name: drawn for name, drawn in files.items()}
 
 
-def _from_folders(root: Path, splits: Sequence[str], listed: Sequence[str]) -> Found:
+def _from_folders(root: Path, part: str | None, listed: Sequence[str]) -> Found:
     """A file for each image. Only YOLO leaves out the file of an image with no box."""
-    for pair in ([root / part.format(s) for part in parts] for parts in _FOLDERS for s in splits):
+    voc_list = root / f"ImageSets/Main/{part}.txt"
+    has_own_folders = part is not None and not voc_list.is_file()
+    patterns = (pair for pair in _FOLDERS if ("{}" in pair[0]) == has_own_folders)
+    for pair in ([root / folder.format(part) for folder in pattern] for pattern in patterns):
         labels = by_stem(pair[1], {".xml", ".txt"}) if pair[0].is_dir() else {}
         labels = {stem: x for stem, x in labels.items() if stem.name.lower() not in _NOT_BOXES}
         images = by_stem(pair[0], IMAGE_SUFFIXES) if labels else {}
@@ -95,10 +105,9 @@ def _from_folders(root: Path, splits: Sequence[str], listed: Sequence[str]) -> F
             break
     else:
         return {}
-    for part in (root / f"ImageSets/Main/{split}.txt" for split in splits):
-        if part.is_file():
-            chosen = set(map(Path, read_lines(part).values()))
-            images = {stem: image for stem, image in images.items() if stem in chosen}
+    if voc_list.is_file():
+        chosen = set(map(Path, read_lines(voc_list).values()))
+        images = {stem: image for stem, image in images.items() if stem in chosen}
     found = {
         image: read_voc(file) if file.suffix.lower() == ".xml" else read_columns(file, listed)
         for stem, image in images.items()
@@ -127,17 +136,21 @@ def _find(name: StrPath, split: str) -> tuple[list[str], Found]:
         return _listed_classes(root.parent) or names, found
     if any(root.glob("leftImg8bit*/")) and not (root / "classes.txt").exists():
         return list(CITYSCAPES_THINGS.values()), _from_cityscapes(name, split)
-    splits, listed = words or _SPLIT_NAMES[split], _listed_classes(root)
-    if words and not any(root.glob(f"**/*{words[0]}*")):
-        raise AdventrtError(f"{root} has no part called {words[0]!r}; check what follows @")
-    if found := _from_folders(root, splits, listed):
+    listed, parts = _listed_classes(root), _parts_of(root)
+    fitting = words or sorted(part for part in parts if part.lower().startswith(split))
+    if parts and len(fitting) != 1:  # never all of them, which would train on what is scored
+        raise AdventrtError(
+            f"{root} has the parts {', '.join(sorted(parts))}; pick one, as in {root}@{min(parts)}"
+        )
+    part = fitting[0] if fitting else None
+    if found := _from_folders(root, part, listed):
         return listed, found
-    if file := _coco_file(root, splits):
+    if file := _coco_file(root, part):
         names, found = _from_coco(file)
         return listed or names, found
     raise AdventrtError(
-        f"found no boxes in {root}; give images/ with labels/ in VOC, YOLO or KITTI files of the "
-        "same stems, a COCO file, or Cityscapes"
+        f"found no boxes in {root}{f'@{part}' if part else ''}; give images/ with labels/ in VOC, "
+        "YOLO or KITTI files of the same stems, a COCO file, or Cityscapes"
     )
 
 

@@ -11,7 +11,7 @@ from ...cpp_ops.plans import Filter
 from ...runtime.console import progress
 from ...runtime.frames import Size
 from ...runtime.images import image_shape
-from ...runtime.sources import ImageSequence, open_source
+from ...runtime.sources import ImageSequence, open_source, videos_in
 from .layouts import public_images
 
 
@@ -27,7 +27,7 @@ def gather_footage(
 ) -> list[Path]:
     """Training draws frames at random, so videos are unpacked into `cache` at up to `fps`."""
     files: list[Path] = []
-    for name in names:
+    for name in (str(x) for given in names for x in videos_in(given) or [given]):
         if public := public_images(name, "train"):
             files += _checked(public[2])
             continue
