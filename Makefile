@@ -34,7 +34,7 @@ endif
 	if command -v micromamba; then micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge mediamtx; fi
 
 test: .venv/.dev .venv/mediamtx
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # mypy needs the root under its package's name, so it runs from a folder that links to it.
 lint: .venv/.dev

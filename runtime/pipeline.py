@@ -10,13 +10,14 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+_NAME = "adventrt-worker"
 
 
 class Workers:
     """First come, first served, and no stream may queue more than its share."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._pool = count, ThreadPoolExecutor(count, "adventrt-worker")
+        self._count, self._pool = count, ThreadPoolExecutor(count, _NAME)
         self._streams: set[object] = set()
 
     @property
@@ -95,4 +96,5 @@ class Workers:
                         changed.wait_for(lambda: not unfinished)
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False)
+        """The garbage collector may call this from a worker, which cannot wait for itself."""
+        self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME))

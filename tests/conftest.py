@@ -6,8 +6,11 @@ from hypothesis import HealthCheck, settings
 from making import colour_bars, tiny_bundle, write_video
 
 from adventrt.runtime.frames import Size
+from adventrt.train.data.box_layouts import open_boxes
 from adventrt.train.data.streets import drive, write_streets
 
+# The networks here are tiny, and PyTorch's spinning threads crawl when tests share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -68,6 +71,14 @@ def box_streets(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("boxes") / "clear"
     write_streets(folder, 24, Size(128, 96), fog=False, seed=0, boxes=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def busy_street(box_streets):
+    """The one of those frames with the most boxes, at three times its size."""
+    data = open_boxes(box_streets)
+    rgb, _ = data.read(max(range(len(data)), key=lambda index: len(data.boxes[index])))
+    return rgb.repeat(3, 0).repeat(3, 1)
 
 
 @pytest.fixture(scope="session")

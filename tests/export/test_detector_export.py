@@ -14,8 +14,8 @@ from adventrt.train.checkpoints import load_checkpoint
 from adventrt.train.data.streets import draw_street
 
 
-def test_zero_one_and_many_detections_match_pytorch_s(detector_run, detector):
-    model, rgb = load_checkpoint(detector_run), draw_street(Size(300, 170), 3, fog=False)[0]
+def test_zero_one_and_many_detections_match_pytorch_s(detector_run, detector, busy_street):
+    model, rgb = load_checkpoint(detector_run), busy_street
     output = model.logits(rgb)
     first, second = (box.score for box in find_boxes(output, model.interface, (1, 1), 0.01)[:2])
     counts = []

@@ -67,7 +67,7 @@ def test_the_gate_is_by_class(bundle):
     logits[0], logits[1, 8, 12] = 20, 80
     lost = logits.copy()
     lost[1] = 0
-    check = LabelGate.compare([logits] * 20, [lost] * 20, Bundle.open(bundle).interface)
+    check = LabelGate.compare([logits] * 40, [lost] * 40, Bundle.open(bundle).interface)
     assert check["label_agreement"] > 0.98
     assert [miss[:21] for miss in gate_for("segment", "int8").misses(check)] == [
         "green's lost IoU is 1"

@@ -12,7 +12,6 @@ from adventrt.runtime import AdventrtError, Predictor, infer
 from adventrt.runtime.boxes import find_boxes
 from adventrt.runtime.bundle import Interface
 from adventrt.runtime.frames import Size
-from adventrt.train.data.streets import draw_street
 
 torch, box_ops = pytest.importorskip("torch"), pytest.importorskip("torchvision.ops")
 INTERFACE = Interface(
@@ -58,8 +57,8 @@ def test_a_broken_output_is_not_an_empty_road():
     assert find_boxes(output, INTERFACE, (50, 100)) is None
 
 
-def test_a_detector_runs_beside_the_segmenter_or_alone(bundle, detector):
-    rgb = draw_street(Size(384, 288), 3, fog=False)[0]
+def test_a_detector_runs_beside_the_segmenter_or_alone(bundle, detector, busy_street):
+    rgb = busy_street
     Image.fromarray(rgb).save("street.png")
     with Predictor(bundle, detector=detector) as both, Predictor(detector) as alone:
         together, only = both.predict(rgb), alone.predict(rgb)

@@ -135,7 +135,7 @@ def test_the_prior_penalises_only_classes_below_half_their_source_share():
 
 
 def test_pseudo_labels_use_only_confident_pixels():
-    fitted = trainer("pseudo", target_weight=1.0)
+    fitted = trainer("pseudo", target_weight=1.0, confidence=0.9)
     target = torch.tensor([[0.95, 0.03, 0.02], [0.5, 0.3, 0.2]]).log().view(2, 3, 1, 1)
     loss = fitted.objective.terms["pseudo"].loss(
         step_of(fitted, target=[target.expand(2, 3, 32, 32)])
