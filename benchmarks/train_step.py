@@ -25,12 +25,14 @@ from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
 
 ON_GPU = torch.cuda.is_available()
-DEVICE, SHRINK, STEPS = (torch.device("cuda"), 1, 20) if ON_GPU else (torch.device("cpu"), 2, 3)
+DEVICE, SHRINK, STEPS = (torch.device("cuda"), 1, 20) if ON_GPU else (torch.device("cpu"), 2, 2)
 
 
 def plain(batch: Batch) -> Callable[[], object]:
     torch.backends.cudnn.benchmark = True
     network = build_network(DEEPLAB, 19).to(DEVICE)
+    for head in (network.layer5, network.layer6):
+        head.forward = head.as_written
     judges = [discriminator(19).to(DEVICE) for _ in range(2)]
     groups = [{"params": p, "lr": 2.5e-4 * multiple} for p, multiple in network.parameter_groups()]
     optimizers = [torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4)]

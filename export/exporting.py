@@ -29,7 +29,7 @@ from .members import Member
 from .parity import run_graph
 from .precision import in_precision
 from .receipt import Receipt
-from .rewrites import rewritten
+from .rewrites import widen_atrous_heads
 from .samples import gather_samples
 
 
@@ -84,7 +84,9 @@ def export(
         model, target = first.graph(), kept.target
     else:
         target = "tensorrt" if trt else "cpu" if precision == "int8" else "any"
-        model = rewritten(_joined(members), for_tensorrt=trt)
+        model = _joined(members)
+        if not trt:  # it has been timed on a CPU only
+            model = widen_atrous_heads(model)
         model = with_temperature(model, temperature) if data else model
         model = in_precision(model, precision, target, samples, interface)
         receipt.check(ONNX, run_graph(model, target))

@@ -1,4 +1,4 @@
-"""Graph rewrites that keep the answer and run faster. benchmarks/rewrites.py times each one."""
+"""DeepLab's head in a form that gives the same answer faster. benchmarks/rewrites.py times it."""
 
 from collections import Counter, defaultdict
 from itertools import count, product
@@ -10,21 +10,6 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from .graphs import attributes, clone, producers, tensor_shapes, tidied
 
 Offset = tuple[int, int]
-
-
-def pool_globally(model: ModelProto) -> ModelProto:
-    """A mean over height and width becomes GlobalAveragePool, which keeps a blocked layout."""
-    model = clone(model)
-    constants, shapes = {t.name: t for t in model.graph.initializer}, tensor_shapes(model)
-    for node in model.graph.node:
-        if node.op_type != "ReduceMean" or len(node.input) < 2 or node.input[1] not in constants:
-            continue
-        axes = sorted(numpy_helper.to_array(constants[node.input[1]]) % 4)
-        if axes == [2, 3] and len(shapes[node.input[0]]) == len(shapes[node.output[0]]) == 4:
-            node.CopyFrom(
-                helper.make_node("GlobalAveragePool", node.input[:1], node.output, node.name)
-            )
-    return tidied(model)
 
 
 def _summed_convolutions(model: ModelProto) -> dict[str, list[NodeProto]]:
@@ -96,9 +81,3 @@ def widen_atrous_heads(model: ModelProto) -> ModelProto:
             shifted.append(add("Pad", add("Slice", wide, starts, ends), pads))
         producers(model)[total].CopyFrom(helper.make_node("Sum", shifted, [total], f"{wide}_sum"))
     return tidied(model)
-
-
-def rewritten(model: ModelProto, *, for_tensorrt: bool) -> ModelProto:
-    """The wide head has been timed on a CPU only, so TensorRT gets the plain one."""
-    model = pool_globally(model)
-    return model if for_tensorrt else widen_atrous_heads(model)

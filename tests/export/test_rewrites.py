@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 from adventrt.export.graphs import convolutions, tidied
 from adventrt.export.parity import run_graph
-from adventrt.export.rewrites import pool_globally, widen_atrous_heads
+from adventrt.export.rewrites import widen_atrous_heads
 from adventrt.runtime.frames import Size
 
 
@@ -44,16 +44,3 @@ def test_the_wide_head_gives_the_same_answer(width, height, dilations):
     wide = widen_atrous_heads(model)
     assert len(convolutions(wide)) == 2
     assert_same_answer(model, wide, size, rng)
-
-
-def test_only_a_mean_over_the_picture_becomes_a_pool():
-    size, rng = Size(8, 6), np.random.default_rng(0)
-    for axes, pools in (([-1, -2], 1), ([1, 2], 0)):
-        model = chain_graph(size, [np.eye(3)], 1)
-        model.graph.node[-1].output[0] = "x"
-        model.graph.initializer.append(numpy_helper.from_array(np.array(axes), "axes"))
-        model.graph.node.append(helper.make_node("ReduceMean", ["x", "axes"], ["mean"]))
-        model.graph.node.append(helper.make_node("Sub", ["x", "mean"], ["logits"]))
-        pooled = pool_globally(tidied(model))
-        assert [node.op_type for node in pooled.graph.node].count("GlobalAveragePool") == pools
-        assert_same_answer(model, pooled, size, rng)

@@ -7,6 +7,7 @@ from adventrt.export.folding import Folded, deployable
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Size
 from adventrt.train.networks import DEEPLAB, build_network
+from adventrt.train.networks.deeplab import AtrousHead
 
 DINO = "timm/vit_small_patch14_dinov2.lvd142m"
 
@@ -53,3 +54,16 @@ def test_an_encoder_or_a_file_that_cannot_be_had_is_named():
         build_network("timm/nothing", 3)
     with pytest.raises(AdventrtError, match=r"missing\.pth"):
         build_network("resnet18", 3, pretrained="missing.pth")
+
+
+@pytest.mark.parametrize("shape", [(30, 41), (5, 13)])
+def test_the_head_that_trains_has_the_written_one_s_answer_and_gradients(shape):
+    head, x = (
+        AtrousHead(6, 3).double(),
+        torch.randn(2, 6, *shape, dtype=torch.float64, requires_grad=True),
+    )
+    found = [
+        (y, *torch.autograd.grad(y.square().sum(), [x, *head.parameters()]))
+        for y in (head(x), head.as_written(x))
+    ]
+    torch.testing.assert_close(*found)

@@ -1,6 +1,7 @@
 """DeepLab-v2 on ResNet-101, with the layer names of the published ADVENT checkpoints."""
 
 import torch
+import torch.nn.functional as F
 from timm.models._helpers import load_state_dict
 from torch import Tensor, nn
 
@@ -51,8 +52,23 @@ class AtrousHead(nn.Module):
         self.conv2d_list = nn.ModuleList(branches)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._as_one_product(x) if self.training and x.is_cpu else self.as_written(x)
+
+    def as_written(self, x: Tensor) -> Tensor:
         first, *others = (branch(x) for branch in self.conv2d_list)
         logits: Tensor = sum(others, first)
+        return logits
+
+    def _as_one_product(self, x: Tensor) -> Tensor:
+        """All 36 taps at once, then shifted. A CPU is slow to differentiate narrow convolutions."""
+        weights, biases = zip(*(branch.parameters() for branch in self.conv2d_list), strict=True)
+        by_tap = torch.stack(weights).permute(0, 3, 4, 1, 2).flatten(0, 3)
+        taps = F.conv2d(x, by_tap[..., None, None]).split(len(biases[0]), 1)
+        shifts = ((d * y, d * x) for d in HEAD_DILATIONS for y in (-1, 0, 1) for x in (-1, 0, 1))
+        logits = torch.stack(biases).sum(0)[:, None, None]
+        for tap, (dy, dx) in zip(taps, shifts, strict=True):
+            if abs(dy) < x.shape[2] and abs(dx) < x.shape[3]:
+                logits = logits + F.pad(tap, (-dx, dx, -dy, dy))
         return logits
 
 
