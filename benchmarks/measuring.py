@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from adventrt.cpp_ops.cpu import instruction_set, usable_cores
@@ -37,7 +38,7 @@ def median_seconds(rivals: dict[str, Callable[[], object]], rounds: int) -> dict
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n{title}\n({platform.machine()}, {instruction_set()}, {THREADS} threads)\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
