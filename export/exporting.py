@@ -20,6 +20,7 @@ from ..runtime.errors import AdventrtError
 from ..runtime.files import check_output, clear_output, new_folder, scratch_beside
 from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
+from ..runtime.statistics import Baseline
 from ..train.data.layouts import open_labelled
 from ..train.runs import newest_run
 from .calibration import ERROR_RATE, baseline_of, calibration_of, sample_pixels, with_temperature
@@ -30,7 +31,7 @@ from .parity import run_graph
 from .precision import in_precision
 from .receipt import Receipt
 from .rewrites import widen_atrous_heads
-from .samples import gather_samples
+from .samples import Samples, gather_samples
 
 
 def export(
@@ -90,12 +91,7 @@ def export(
         model = with_temperature(model, temperature) if data else model
         model = in_precision(model, precision, target, samples, interface)
         receipt.check(ONNX, run_graph(model, target))
-    # An engine that is added on the vehicle must not move the baseline to its check frames.
-    baseline = first.baseline()
-    if not (in_place and baseline):
-        baseline = baseline_of(model, target, samples, interface) or baseline
-    if baseline is None and interface.task == SEGMENT:
-        log.warning("This bundle will raise no shift alarm; give its own footage with --frames")
+    baseline = _baseline(first, model, target, samples, in_place=in_place)
     calibration = first.bundle.calibration if first.bundle and len(members) == 1 else None
     if data:
         sample = sample_pixels([run_graph(model, target)], data, interface)
@@ -107,10 +103,11 @@ def export(
             f"the error rate below the threshold, which was fitted in {calibration['precision']}; "
             "add --labelled to fit it again"
         )
-    files = {ONNX: kept.read(ONNX) if kept else model.SerializeToString()}
-    if kept and TORCH_PROGRAM in kept.sha256:
-        files[TORCH_PROGRAM] = kept.read(TORCH_PROGRAM)
-    elif torch:
+    if kept:
+        files = {name: kept.read(name) for name in (ONNX, TORCH_PROGRAM) if name in kept.sha256}
+    else:
+        files = {ONNX: model.SerializeToString()}
+    if torch:
         from .tracing import to_program
 
         networks = [member.checkpoint.network for member in members if member.checkpoint]
@@ -187,6 +184,18 @@ def _joined(members: Sequence[Member]) -> ModelProto:
     if len(shapes := {tensor_shapes(graph)[OUTPUT] for graph in graphs}) > 1:
         raise AdventrtError(f"an ensemble's members must give logits of one shape, not {shapes}")
     return mean_of(graphs)
+
+
+def _baseline(
+    first: Member, model: ModelProto, target: str, samples: Samples, *, in_place: bool
+) -> Baseline | None:
+    """An engine that is added on the vehicle must not move the baseline to its check frames."""
+    baseline = first.baseline()
+    if not (in_place and baseline):
+        baseline = baseline_of(model, target, samples, first.interface) or baseline
+    if baseline is None and first.interface.task == SEGMENT:
+        log.warning("This bundle will raise no shift alarm; give its own footage with --frames")
+    return baseline
 
 
 def _check_program(bundle: Bundle, receipt: Receipt) -> None:

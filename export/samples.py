@@ -46,14 +46,12 @@ def _spread_over(source: Source, interface: Interface) -> list[Rgb]:
             source.files = source.files[:: max(len(source.files) // (4 * SAMPLE_FRAMES), 1)]
             source.expected_frames = len(source.files)
         with progress("Sampling frames", source.expected_frames) as advance:
-            for frame in source.frames():
+            for frame in source.frames(keep_yuv=True):
                 advance()
                 wait -= 1
-                if wait > 0 or frame.image[::8, ::8].std((0, 1)).max() < _BLANK_SPREAD:
+                if wait > 0 or (rgb := frame.rgb())[::8, ::8].std((0, 1)).max() < _BLANK_SPREAD:
                     continue
-                kept.append(
-                    resize(frame.image, interface.input_size.shape, interface.resize_filter)
-                )
+                kept.append(resize(rgb, interface.input_size.shape, interface.resize_filter))
                 if len(kept) > 2 * SAMPLE_FRAMES:
                     kept, stride = kept[::2], 2 * stride
                 wait = stride

@@ -16,15 +16,23 @@ from .statistics import Statistics
 
 _MOST_IN_FLIGHT = 4
 
-OpenNetwork = Callable[[Bundle, int], CpuNetwork]
+OpenNetwork = Callable[[Bundle, int, bool], CpuNetwork]
 
 
 class CpuProcessor:
     """Safe to call from several threads. `bundles` are by task."""
 
-    def __init__(self, bundles: dict[str, Bundle], open_network: OpenNetwork, threads: int) -> None:
+    def __init__(
+        self,
+        bundles: dict[str, Bundle],
+        open_network: OpenNetwork,
+        threads: int,
+        alone: bool = True,
+    ) -> None:
         self._bundles, self._open_network, self._threads = bundles, open_network, threads
-        self._networks = {task: open_network(bundle, threads) for task, bundle in bundles.items()}
+        self._networks = {
+            task: open_network(bundle, threads, alone) for task, bundle in bundles.items()
+        }
         self.frames_in_flight = min(threads, _MOST_IN_FLIGHT)
         self.device = f"cpu ({threads} threads, {cpu.instruction_set()})"
         self._twin: CpuProcessor | None = None
@@ -40,7 +48,9 @@ class CpuProcessor:
         if threads == self._threads:
             return self
         with self._making_twin:
-            self._twin = self._twin or CpuProcessor(self._bundles, self._open_network, threads)
+            self._twin = self._twin or CpuProcessor(
+                self._bundles, self._open_network, threads, alone=False
+            )
             return self._twin
 
     def _network_input(self, rgb: Rgb, task: str) -> Rgb:

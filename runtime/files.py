@@ -64,12 +64,16 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     return content
 
 
+def numbered(name: str) -> Iterator[str]:
+    """`name`, `name-2`, `name-3`..."""
+    return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+
+
 @contextmanager
 def new_folder(parent: Path, name: str) -> Iterator[Path]:
-    """The first of `name`, `name-2`, `name-3`... that is free, claimed. It goes if left empty."""
+    """The first of `numbered(name)` that is free, claimed. It goes if left empty."""
     made = [] if parent.exists() else [parent]
-    for number in itertools.count(1):
-        path = parent / (f"{name}-{number}" if number > 1 else name)
+    for path in map(parent.joinpath, numbered(name)):
         with suppress(FileExistsError):
             path.mkdir(parents=True)
             break

@@ -13,13 +13,13 @@ from .console import log, progress
 from .errors import AdventrtError, reason
 from .predictor import Predictor
 from .recording import Options, Recorder, failure_of
+from .summary_file import MODEL_KEYS, Summary
 
-Summary = dict[str, Any]
 _RETRIES = 3
 
 
 @lru_cache(maxsize=1)
-def _predictor(settings: tuple[tuple[str, Any], ...], *hashes: str) -> Predictor:
+def _predictor(settings: tuple[tuple[str, Any], ...], *hashes: str | None) -> Predictor:
     """A worker keeps its model from one video to the next."""
     return Predictor(**dict(settings))
 
@@ -29,8 +29,7 @@ def _record(
 ) -> Summary:
     """It starts by clearing its folder, so a second try leaves nothing of the first."""
     try:
-        hashes = summary["model_sha256"], summary.get("detector_sha256", "")
-        predictor = _predictor(tuple(settings.items()), *hashes)
+        predictor = _predictor(tuple(settings.items()), *map(summary.get, MODEL_KEYS))
         recorder = Recorder(predictor, options, SOFTWARE if software else best_codecs())
         recorder.record(summary["source_path"], summary)
         summary |= {"device": predictor.device, "backend": predictor.backend}

@@ -1,11 +1,8 @@
 """`infer`: sources in, folders of results out, side by side on one loaded model."""
 
-import json
 import sys
-import threading
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, nullcontext, redirect_stdout
+from collections.abc import Collection
+from contextlib import ExitStack, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter
@@ -19,13 +16,12 @@ from .console import log, progress_display
 from .errors import AdventrtError
 from .interrupts import deferred_interrupts
 from .output_folders import place
-from .outputs import BAG, KINDS, MAPS, Encoded
+from .outputs import BAG, KINDS
 from .predictor import Predictor, open_models
-from .recording import Options, Recorder, failure_of
-from .sources import is_video, videos_in
-from .summary_file import new_summary
-
-_MOST_FILES_AT_ONCE = 8
+from .recording import Options, Recorder
+from .side_by_side import Lines, record_all
+from .sources import MAPS, is_video, videos_in
+from .summary_file import new_summaries
 
 
 def _kinds(save: str | Collection[str]) -> set[str]:
@@ -36,78 +32,6 @@ def _kinds(save: str | Collection[str]) -> set[str]:
             f"unknown --save {unknown[0]!r}; choose from {', '.join(KINDS)}, or none"
         )
     return kinds
-
-
-class _Lines:
-    """Every source's records on one stream. If its reader leaves, the run stops."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self._lock, self.closed = stream, threading.Lock(), False
-
-    def write(self, record: dict[str, Any]) -> None:
-        try:
-            with self._lock:
-                print(json.dumps(record), file=self._stream, flush=True)
-        except BrokenPipeError:
-            self.closed = True
-
-
-def _side_by_side(sources: Sequence[StrPath], run: Callable[[int], None]) -> None:
-    """Every live source at once, and a few files at a time."""
-    with ThreadPoolExecutor(len(sources)) as live, ThreadPoolExecutor(_MOST_FILES_AT_ONCE) as files:
-        pools = (live if is_live(source) else files for source in sources)
-        for future in [pool.submit(run, number) for number, pool in enumerate(pools)]:
-            future.result()
-
-
-def _record_all(
-    recorder: Recorder,
-    sources: Sequence[StrPath],
-    summaries: Sequence[dict[str, Any]],
-    lines: _Lines | None,
-    port: int | None,
-    *,
-    batch: bool,
-) -> None:
-    view = None
-    if recorder.options.show:
-        from .live_view import PORT, LiveView
-
-        view = LiveView(
-            [summary["source"] for summary in summaries], PORT if port is None else port
-        )
-        log.info(f"Live view: {view.address}")
-
-    def run(number: int) -> None:
-        summary = summaries[number]
-
-        def watch(encoded: Encoded) -> None:
-            if lines:
-                lines.write({"source": summary["source"], **encoded.record})
-            if view:
-                view.show(number, encoded)
-
-        try:
-            if not (recorder.stop() or summary.get("skipped")):
-                recorder.record(sources[number], summary, watch)
-        except Exception as error:  # whatever ends one source must leave the others running
-            summary["error"] = failure_of(error, summary)
-            if batch:
-                log.error(f"Failed: {summary['error']}")
-            elif isinstance(error, OSError):
-                written = f"{summary['frames']} frames were written"
-                raise AdventrtError(f"{summary['error']}; {written}") from error
-            else:
-                raise
-        else:
-            if view:
-                view.forget(number)
-
-    with closing(view) if view else nullcontext():
-        if batch:
-            _side_by_side(sources, run)
-        else:
-            run(0)
 
 
 def infer(
@@ -156,11 +80,11 @@ def infer(
     chosen = {"save": sorted(kinds), "max_frames": max_frames, "segment": segment}
     chosen |= {"min_score": min_score, "unknown": unknown}
     batch = sources != given or len(sources) > 1
-    jobs = [new_summary(source, bundles, chosen) for source in sources]
+    jobs = new_summaries(sources, bundles, chosen)
     settings: dict[str, Any] = {"min_score": min_score, "unknown": unknown, "threads": threads}
     settings |= {"device": device, "backend": backend}
     report: dict[str, Any] = {"model": jobs[0]["model"]}
-    lines = _Lines(jsonl) if jsonl else None
+    lines = Lines(jsonl) if jsonl else None
 
     with ExitStack() as owner:
         summaries = place(jobs, out, owner, batch=batch, overwrite=overwrite)
@@ -184,7 +108,7 @@ def infer(
             recorder = Recorder(
                 predictor, options, codecs, stop, owner.enter_context(progress_display())
             )
-            _record_all(recorder, sources, summaries, lines, port, batch=batch)
+            record_all(recorder, sources, summaries, lines, port, batch=batch)
         else:
             from .fleet import record_on_ray
 

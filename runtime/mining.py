@@ -20,17 +20,17 @@ from .errors import AdventrtError, reason
 from .files import check_output, clear_output, new_folder, scratch_beside, write_json
 from .frames import Frame
 from .images import read_rgb
-from .outputs import SEGMENTS, SUMMARY, labels_png
+from .outputs import SEGMENTS, SUMMARY
+from .pngs import labels_png
 from .predictor import Predictor
 from .ranking import NEAR_SECONDS, Candidate, hardest
-from .sources import FRAMES, open_source
-from .summary_file import read_summary, stamp_of
+from .sources import FRAMES
+from .summary_file import Summary, read_summary, stamp_of
 
 FORMAT = 1
 MINED, DRAFTS = "mined.json", "labels"
 CONTENTS = (MINED, "images", DRAFTS, "classes.txt")
 _BLANK_DETAIL = 1.5
-Summary = dict[str, Any]
 
 
 def _drives(names: Sequence[StrPath]) -> dict[Path, Summary]:
@@ -89,7 +89,8 @@ def _candidates(folder: Path) -> Iterator[Candidate]:
         )
 
 
-def _frames(source: Path, records: Sequence[dict[str, Any]]) -> Iterator[Frame]:
+def _frames(drive: Summary, records: Sequence[dict[str, Any]]) -> Iterator[Frame]:
+    source = Path(drive["source_path"])
     if "file" in records[0]:
         yield from (
             Frame(read_rgb(source / x["file"] if source.is_dir() else source), x["index"])
@@ -97,10 +98,17 @@ def _frames(source: Path, records: Sequence[dict[str, Any]]) -> Iterator[Frame]:
         )
         return
     wanted = {record["index"] for record in records}
-    with closing(open_source(source)) as opened:
-        yield from (
-            x for x in islice(opened.frames(keep_yuv=True), max(wanted) + 1) if x.index in wanted
-        )
+    from .video_reader import VideoReader
+
+    if not drive.get("damage"):
+        with closing(VideoReader(source)) as video:
+            for frame in video.sought(wanted.copy(), drive["frames"]):
+                wanted.discard(frame.index)
+                yield frame
+    if wanted:
+        with closing(VideoReader(source)) as video:
+            every = islice(video.frames(keep_yuv=True), max(wanted) + 1)
+            yield from (frame for frame in every if frame.index in wanted)
 
 
 def mine(
@@ -164,7 +172,7 @@ def mine(
 
         def write(folder: Path) -> None:
             names, predictor = {x["index"]: x["name"] for x in picked[folder]}, models[folder]
-            for frame in _frames(Path(drives[folder]["source_path"]), picked[folder]):
+            for frame in _frames(drives[folder], picked[folder]):
                 rgb, name = frame.rgb(1), names[frame.index]
                 picture = cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1]
                 (scratch / "images" / name).write_bytes(picture.tobytes())

@@ -2,29 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from itertools import count
 from pathlib import Path
-from typing import Any
 
 from .addresses import StrPath, short_name
 from .errors import AdventrtError
-from .files import check_output, new_folder
+from .files import check_output, new_folder, numbered
 from .outputs import CONTENTS, SEGMENTS, SUMMARY
 from .sources import FRAMES
-from .summary_file import read_summary
+from .summary_file import MODEL_KEYS, Summary, read_summary
 
 OUTPUTS = Path("outputs")
-Summary = dict[str, Any]
-
-
-_JOB = (
-    "source_path",
-    "source_stamp",
-    "model_sha256",
-    "fitted_sha256",
-    "detector_sha256",
-    "options",
-)
+_JOB = ("source_path", "source_stamp", *MODEL_KEYS, "options")
 
 
 def _earlier(root: Path) -> dict[str, tuple[str, Summary]]:
@@ -55,8 +43,7 @@ def _fill(root: Path, jobs: Sequence[Summary], overwrite: bool) -> list[Summary]
     for job in jobs:
         name, summary = earlier.pop(job["source_path"] or job["source"], ("", {}))
         if not name:
-            stem = short_name(job["source"])
-            names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+            names = numbered(short_name(job["source"]))
             taken.add((name := next(x for x in names if x.casefold() not in taken)).casefold())
         goes_on = _is_same_job(summary, job) and not overwrite
         if not goes_on:

@@ -1,6 +1,5 @@
 """The files that `infer` writes for one source, or for one segment of it."""
 
-import io
 import json
 import os
 import threading
@@ -11,34 +10,20 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cv2
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
-from .classes import Colour
 from .events import EVENTS
 from .files import atomic
 from .frames import Result
 from .overlay import OverlayLayout
+from .pngs import grey_png, labels_png
 from .predictor import Predictor
 from .records import record_of
-from .sources import FRAMES, RESULT_IMAGES, VIDEO
+from .sources import FRAMES, MAPS, STILL, VIDEO
 
-SUMMARY, STILL, REPORT = "summary.json", "overlay.png", "report.html"
+SUMMARY, REPORT = "summary.json", "report.html"
 BAG, SEGMENTS = "bag", "segments"
-CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, *RESULT_IMAGES, REPORT, BAG, SEGMENTS)
-MAPS = ("labels", "entropy")
+CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, STILL, *MAPS, REPORT, BAG, SEGMENTS)
 KINDS = ("video", *MAPS, BAG, "report")
-_RUN_LENGTH_ONLY = 3  # zlib's quickest strategy that still suits label maps
 _SYNC_SECONDS = 2
-
-
-def labels_png(labels: NDArray[np.uint8], colours: Sequence[Colour]) -> bytes:
-    image, buffer = Image.fromarray(labels), io.BytesIO()
-    image.putpalette(bytes(np.array(colours, np.uint8)).ljust(768, b"\xff"))
-    image.save(buffer, "PNG", compress_level=1, compress_type=_RUN_LENGTH_ONLY)
-    return buffer.getvalue()
 
 
 class Encoded(NamedTuple):
@@ -65,9 +50,9 @@ class OutputPlan:
         if "labels" in self.kinds:
             pngs["labels"] = labels_png(result.labels, self.predictor.bundle.colours)
         if bagged:  # ROS decodes with OpenCV, which would turn a palette into colours
-            pngs["ids"] = cv2.imencode(".png", result.labels)[1].tobytes()
+            pngs["ids"] = grey_png(result.labels)
         if bagged or "entropy" in self.kinds:
-            pngs["entropy"] = cv2.imencode(".png", result.entropy_levels)[1].tobytes()
+            pngs["entropy"] = grey_png(result.entropy_levels)
         return Encoded(result, record_of(result, self.predictor), pngs)
 
 

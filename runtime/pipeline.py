@@ -5,8 +5,10 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TypeVar
+
+from ..cpp_ops.cpu import usable_cores
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -98,3 +100,11 @@ class Workers:
     def close(self) -> None:
         """The garbage collector may call this from a worker, which cannot wait for itself."""
         self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME))
+
+
+def mapped(
+    work: Callable[[Item], Output], items: Iterable[Item], threads: int = 0
+) -> Generator[Output, None, None]:
+    """`map` on every core, or on `threads`. It holds only a few results at a time."""
+    with closing(Workers(threads or usable_cores())) as workers:
+        yield from workers.overlapped(items, work)

@@ -204,7 +204,7 @@ class Predictor:
         Frames go several at once, unless their `source` is live or has only one.
         """
         processor = self._open_processor()
-        refreshed = getattr(source, "refreshed", None)
+        refreshed = source.refreshed if source else None
         singly = source is not None and (refreshed or source.expected_frames == 1)
 
         def work(frame: Frame) -> Output:

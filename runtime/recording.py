@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 from rich.progress import Progress
 
@@ -21,7 +20,6 @@ from .files import clear_output
 from .outputs import (
     BAG,
     CONTENTS,
-    MAPS,
     REPORT,
     SEGMENTS,
     Encoded,
@@ -30,8 +28,8 @@ from .outputs import (
 )
 from .overlay import OverlayLayout
 from .predictor import Predictor
-from .sources import open_any
-from .summary_file import write_summary
+from .sources import MAPS, open_any
+from .summary_file import Summary, write_summary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +43,7 @@ class Options:
     show: bool = False
 
 
-def failure_of(error: Exception, summary: dict[str, Any]) -> str:
+def failure_of(error: Exception, summary: Summary) -> str:
     if isinstance(error, AdventrtError | DeviceError):
         return str(error)
     return f"{summary['source']} into {summary['out']}: {reason(error)}"
@@ -62,7 +60,7 @@ class Recorder:
     display: Progress | None = None
 
     def record(
-        self, name: StrPath, summary: dict[str, Any], watch: Callable[[Encoded], object] = id
+        self, name: StrPath, summary: Summary, watch: Callable[[Encoded], object] = id
     ) -> None:
         """Replace the results in `summary["out"]`. The summary is kept true even if this raises."""
         started, path, options = perf_counter(), Path(summary["out"]), self.options
@@ -127,7 +125,7 @@ class Recorder:
         if invalid := summary.get("invalid_frames"):
             log.warning(f"{shown(name)}: a network's output was not finite on {invalid} frames")
 
-    def _count(self, encoded: Encoded, summary: dict[str, Any]) -> None:
+    def _count(self, encoded: Encoded, summary: Summary) -> None:
         result = encoded.result
         counts: dict[str, float] = {"frames": 1}
         if result.label_shares[INVALID_LABEL] or (self.predictor.detector and result.boxes is None):

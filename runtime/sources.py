@@ -5,19 +5,22 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Protocol
 
+from ..cpp_ops.cpu import usable_cores
 from .addresses import StrPath, check_not_live, is_live
 from .codecs import SOFTWARE, Codecs
 from .console import log
 from .errors import AdventrtError
 from .frames import Frame
 from .images import IMAGE_SUFFIXES, find_files, read_rgb
+from .pipeline import mapped
 
 _VIDEO_SUFFIXES = {
     *(".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
     *(".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".264", ".265", ".h264", ".h265", ".hevc"),
 }
-FRAMES, VIDEO = "frames.jsonl", "overlay.mp4"
-RESULT_IMAGES = ("overlay.png", "labels", "entropy")
+FRAMES, VIDEO, STILL = "frames.jsonl", "overlay.mp4", "overlay.png"
+MAPS = ("labels", "entropy")
+_MOST_READERS = 6
 
 
 class Source(Protocol):
@@ -29,6 +32,10 @@ class Source(Protocol):
     @property
     def damage(self) -> str | None: ...
 
+    @property
+    def refreshed(self) -> Callable[[Frame], Frame] | None:
+        """A live source's way to swap a frame that has waited for its newest."""
+
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]: ...
 
     def close(self) -> None: ...
@@ -36,6 +43,8 @@ class Source(Protocol):
 
 class ImageSequence:
     """Image files as frames. They have no times of their own, so they get ten a second."""
+
+    refreshed = None
 
     def __init__(self, path: Path, files: list[Path]) -> None:
         self.path, self.files = path, files
@@ -45,18 +54,23 @@ class ImageSequence:
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
         """A bad image among others is named and left out, as a video's damaged frame is."""
-        bad = 0
-        for index, file in enumerate(self.files):
-            name = file.name if file == self.path else file.relative_to(self.path).as_posix()
-            try:
-                rgb = read_rgb(file)
-            except AdventrtError as error:
-                if (bad := bad + 1) == len(self.files):
-                    raise
-                log.warning(f"Left out: {error}")
-                self.damage = f"{bad} of its images could not be read"
+        bad, readers = 0, min(usable_cores(), _MOST_READERS)
+        for frame in mapped(self._read, range(len(self.files)), readers):
+            if isinstance(frame, Frame):
+                yield frame
                 continue
-            yield Frame(rgb, index, float(index / self.rate), name)
+            if (bad := bad + 1) == len(self.files):
+                raise frame
+            log.warning(f"Left out: {frame}")
+            self.damage = f"{bad} of its images could not be read"
+
+    def _read(self, index: int) -> Frame | AdventrtError:
+        file = self.files[index]
+        name = "/".join(file.parts[len(self.path.parts) :]) or file.name
+        try:
+            return Frame(read_rgb(file), index, float(index / self.rate), name)
+        except AdventrtError as error:
+            return error
 
     def close(self) -> None:
         """No file stays open between frames."""
@@ -66,7 +80,7 @@ def image_files(folder: Path) -> list[Path]:
     """A folder's images at any depth, but never a data set's labels or `infer`'s own results."""
     if (folder / "images").is_dir():
         return find_files(folder / "images", IMAGE_SUFFIXES)
-    results = {file.parent / name for file in folder.rglob(FRAMES) for name in RESULT_IMAGES}
+    results = {file.parent / name for file in folder.rglob(FRAMES) for name in (STILL, *MAPS)}
     return [
         file
         for file in find_files(folder, IMAGE_SUFFIXES)

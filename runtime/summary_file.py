@@ -1,5 +1,6 @@
 """`summary.json`: what a folder of results was made from, and whether it is whole."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from .outputs import SUMMARY
 from .sources import image_files
 
 FORMAT = 1
+MODEL_KEYS = ("model_sha256", "fitted_sha256", "detector_sha256")
+"""Together they change whenever the models' answers or alarms could."""
+Summary = dict[str, Any]
 
 
 def stamp_of(name: StrPath) -> str | None:
@@ -22,15 +26,12 @@ def stamp_of(name: StrPath) -> str | None:
     return sha256(ascii([(n, x.st_size, x.st_mtime_ns) for n, x in stats]).encode())[:16]
 
 
-def new_summary(
-    name: StrPath, bundles: dict[str, Bundle], options: dict[str, Any]
-) -> dict[str, Any]:
+def new_summaries(
+    names: Sequence[StrPath], bundles: dict[str, Bundle], options: dict[str, Any]
+) -> list[Summary]:
     bundle = next(iter(bundles.values()))
     fitted = bundle.interface, bundle.calibration, bundle.baseline and bundle.baseline.content()
-    summary: dict[str, Any] = {
-        "source": shown(name),
-        "source_path": None if is_live(name) else str(Path(name).absolute()),
-        "source_stamp": stamp_of(name),
+    common: Summary = {
         "model": str(bundle),
         "model_path": "starter" if bundle.path == STARTER else str(bundle.path.absolute()),
         "model_sha256": bundle.sha256[ONNX],
@@ -41,13 +42,21 @@ def new_summary(
         "frames": 0,
     }
     if detector := bundles.get(DETECT):
-        summary |= {"detector": str(detector), "detector_sha256": detector.sha256[ONNX]}
-    return summary
+        common |= {"detector": str(detector), "detector_sha256": detector.sha256[ONNX]}
+    return [
+        {
+            "source": shown(name),
+            "source_path": None if is_live(name) else str(Path(name).absolute()),
+            "source_stamp": stamp_of(name),
+            **common,
+        }
+        for name in names
+    ]
 
 
-def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+def write_summary(folder: Path, summary: Summary) -> None:
     write_json(folder / SUMMARY, summary, FORMAT)
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
+def read_summary(folder: Path) -> Summary:
     return read_json(folder / SUMMARY, FORMAT)

@@ -1,6 +1,10 @@
 """Decoding a video file into upright frames with their times."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,8 @@ _LOOSE_END_SECONDS = 0.25  # by which a whole file's packets may end before its 
 
 class VideoReader:
     """The frames of one file. `damage` says afterwards what could not be decoded."""
+
+    refreshed = None
 
     def __init__(self, path: Path, codecs: Codecs = SOFTWARE) -> None:
         self.path = path
@@ -106,6 +112,33 @@ class VideoReader:
             raise self._not_a_video("no frame could be decoded")
         if self.damage:
             log.warning(f"{self.path}: {self.damage}; {index + 1} frames could be decoded")
+
+    def sought(self, indices: Collection[int], total: int) -> Iterator[Frame]:
+        """Some of what `frames` gives, without their times, decoded from the key frames before.
+
+        Any may be missed: an index is sure only if the packets are as many as `total` frames.
+        """
+        if not {"mp4", "matroska"} & set(self._container.format.name.split(",")):
+            return
+        with suppress(av.FFmpegError):
+            packets = self._container.demux(self._stream)
+            listed = [(x.pts, x.is_keyframe) for x in packets if x.size and not x.is_discard]
+            stamps = sorted({pts for pts, _ in listed if pts is not None})
+            keys = [pts for pts, is_key in listed if is_key and pts is not None]
+            if len(listed) == len(stamps) == total and keys == sorted(keys):
+                yield from self._at({stamps[index]: index for index in sorted(indices)}, keys)
+
+    def _at(self, indices: dict[int, int], key_stamps: list[int]) -> Iterator[Frame]:
+        """`indices` are by stamp, rising."""
+        for _, group in groupby(indices, partial(bisect_right, key_stamps)):
+            wanted = list(group)
+            self._container.seek(wanted[0], stream=self._stream)
+            for decoded in self._container.decode(self._stream):
+                if decoded.pts in wanted:
+                    image, _ = self._pictures.upright(decoded, keep_yuv=True)
+                    yield Frame(image, indices[decoded.pts])
+                if decoded.pts is None or decoded.pts >= wanted[-1]:
+                    break
 
     def close(self) -> None:
         self._container.close()

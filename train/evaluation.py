@@ -15,6 +15,7 @@ from ..runtime.bundle import Interface, check_ensemble, is_bundle
 from ..runtime.console import log, progress
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Rgb, Size
+from ..runtime.pipeline import mapped
 from ..runtime.predictor import Predictor
 from .box_metrics import BoxScores
 from .data import open_data
@@ -22,6 +23,7 @@ from .data.labelled import IGNORE, BoxSet, MaskSet
 from .metrics import Scores
 from .uncertainty import PixelSample
 
+_READERS = 4
 _LOWEST_SCORE = 0.01  # AP needs the doubtful boxes too
 
 
@@ -43,8 +45,8 @@ def score(
     scores = (BoxScores if isinstance(data, BoxSet) else Scores)(interface.classes)
     sample = PixelSample(len(data), interface.align_corners)
     with progress("Scoring", len(data)) as advance:
-        for index in range(len(data)):
-            rgb, truth = cast(tuple[Rgb, Any], data.read(index))
+        for pair in mapped(data.read, range(len(data)), _READERS):
+            rgb, truth = cast(tuple[Rgb, Any], pair)
             logits = np.mean([member.logits(rgb) for member in members], axis=0)
             if isinstance(scores, BoxScores):
                 labels = table[truth[:, 4].astype(int)]

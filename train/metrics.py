@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,6 +27,13 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(scored)) if scored else None
 
 
+def _histogram(maps: list[NDArray[Any]], where: NDArray[np.bool_], bins: int) -> NDArray[np.int64]:
+    count, mask = len(maps), where.view(np.uint8)
+    return cv2.calcHist(maps, range(count), mask, [bins] * count, [0, bins] * count).astype(
+        np.int64
+    )
+
+
 class Scores:
     """One confusion matrix for the set, and the entropy of its right and wrong pixels."""
 
@@ -36,12 +44,10 @@ class Scores:
         self.frames = 0
 
     def add(self, truth: Mask, labels: Mask, entropy: NDArray[np.float32]) -> None:
-        known = truth != IGNORE
-        truth, labels, levels = truth[known], labels[known], to_levels(entropy[known])
-        pairs = truth.astype(np.int32) * 256 + labels
-        self.confusion += np.bincount(pairs, minlength=65536).reshape(256, 256)
-        ranks = (truth != labels) * 65536 + levels
-        self.by_entropy += np.bincount(ranks, minlength=2 * 65536).reshape(2, -1)
+        known, wrong, levels = truth != IGNORE, truth != labels, to_levels(entropy)
+        self.confusion += _histogram([truth, labels], known, 256)
+        for counts, chosen in zip(self.by_entropy, (~wrong, wrong), strict=True):
+            counts += _histogram([levels], known & chosen, 65536).ravel()
         self.frames += 1
 
     def report(self) -> dict[str, Any]:

@@ -23,16 +23,19 @@ def open_session(
     *,
     integer_kernels: bool = False,
     literal: bool = False,
+    alone: bool = False,
 ) -> Any:
     """A session whose idle threads sleep, because the decoder and other frames need their cores.
 
+    One that runs a frame at a time, `alone`, has them spin between its layers instead.
     Q/DQ nodes run as integer kernels only on request: TensorRT's 8-bit weights would overflow
     them on a processor without VNNI. A `literal` session runs each node as written, in order.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(alone)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.disable_quant_qdq", str(int(not integer_kernels)))
     if literal:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -44,10 +47,10 @@ def open_session(
     return session
 
 
-def _open(bundle: Bundle, threads: int, providers: list[Any] | None = None) -> Any:
+def _open(bundle: Bundle, threads: int, **options: Any) -> Any:
     model = bundle.read(ONNX)
     try:
-        session = open_session(model, threads, providers, integer_kernels=bundle.target == "cpu")
+        session = open_session(model, threads, integer_kernels=bundle.target == "cpu", **options)
     except Exception as error:  # its errors share no other base
         raise AdventrtError(
             f"ONNX Runtime cannot load {bundle.path / ONNX} ({reason(error)})"
@@ -61,8 +64,8 @@ def _open(bundle: Bundle, threads: int, providers: list[Any] | None = None) -> A
     return session
 
 
-def on_cpu(bundle: Bundle, threads: int) -> CpuNetwork:
-    session = _open(bundle, threads)
+def on_cpu(bundle: Bundle, threads: int, alone: bool) -> CpuNetwork:
+    session = _open(bundle, threads, alone=alone)
     return lambda rgb: np.asarray(session.run([OUTPUT], {INPUT: rgb})[0])
 
 
@@ -74,7 +77,7 @@ def on_gpu(bundle: Bundle, device: Device, stream: int, owner: ExitStack) -> Gpu
         raise missing
     onnxruntime.preload_dlls()
     options = {"device_id": str(device.ordinal), "user_compute_stream": str(stream)}
-    session = _open(bundle, 1, [(GPU_PROVIDER, options)])
+    session = _open(bundle, 1, providers=[(GPU_PROVIDER, options)])
     if session.get_providers()[0] != GPU_PROVIDER:  # it would run on the CPU and only log that
         raise missing
 

@@ -13,7 +13,7 @@ from ..errors import AdventrtError
 from . import CpuNetwork, GpuNetwork
 
 
-def on_cpu(bundle: Bundle, threads: int) -> CpuNetwork:
+def on_cpu(bundle: Bundle, threads: int, alone: bool) -> CpuNetwork:
     raise AdventrtError("TensorRT needs a GPU; use --backend onnxruntime on a CPU")
 
 

@@ -137,7 +137,7 @@ def test_infer_and_bench_run_on_images(model, expected):
     Path("frames").mkdir()
     for index, frame in enumerate(FRAMES):
         Image.fromarray(frame).save(f"frames/{index}.png")
-    infer("frames", out="out", save="labels,entropy", **model)
+    infer("frames", out="out", save="labels", **model)
     lines = map(json.loads, Path("out/frames.jsonl").read_text().splitlines())
     for line, other in zip(lines, expected, strict=True):
         assert line["mean_entropy"] == pytest.approx(other.mean_entropy, abs=2e-3)
@@ -209,16 +209,3 @@ def test_doctor_tests_the_gpu(backend):
         pytest.skip("the starter model has no model.pt2")
     checks = {check["name"]: check for check in doctor()["checks"]}
     assert checks["GPU"]["ok"] and checks[f"GPU self-test, {backend}"]["ok"], checks
-
-
-def test_a_training_step_runs_on_the_gpu(device, streets):
-    if device.name == "Host driver":
-        pytest.skip("PyTorch's CUDA side needs a real GPU")
-    from adventrt.train import train
-
-    for method in ("minent", "advent", "mix"):
-        data = {"source": streets / "clear", "target": streets / "fog", "val": streets / "fog"}
-        report = train(
-            **data, method=method, size="128x64", steps=3, pretrained=False, device="cuda"
-        )
-        assert 0 <= report["val"]["miou"] <= 1

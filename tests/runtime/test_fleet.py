@@ -4,19 +4,23 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
-from making import CLI, cli, write_video
+from making import CLI, cli, tiny_bundle, write_video
 from PIL import Image
 from reading import lines, wait_until
 
 from adventrt.runtime import AdventrtError, Predictor, infer, mine
+from adventrt.runtime.bundle import Bundle
 from adventrt.runtime.files import new_folder
 from adventrt.runtime.frames import Size
+from adventrt.runtime.recording import Options
 from adventrt.runtime.sources import open_source
+from adventrt.runtime.summary_file import new_summaries
 from adventrt.train.data.layouts import open_labelled
 from adventrt.train.data.streets import draw_street
 
@@ -135,6 +139,19 @@ def test_ray_gives_a_single_process_s_files_even_when_a_worker_is_killed(
         for root in ("spread", "single")
     ]
     assert files[0] == files[1] and len(files[0]) == 700 + 2 * 12 + 3 * 3
+
+
+def test_a_ray_worker_takes_up_a_bundle_that_was_calibrated_again(clip):
+    fleet, shares = pytest.importorskip("adventrt.runtime.fleet"), []
+    bundle = Bundle.open(tiny_bundle(Path("bundle").absolute()))
+    settings = {"model": bundle.path, "unknown": True, "device": "cpu"}
+    for threshold in (2.0, -1.0):
+        bundle = replace(bundle, calibration={"threshold": threshold, "precision": "fp32"})
+        bundle.save_manifest()
+        (summary,) = new_summaries([clip], {"segment": bundle}, {})
+        fleet._record(summary | {"out": "out"}, settings, Options(kinds=(), max_frames=1), True)
+        shares.append(lines("out")[0]["unknown_share"])
+    assert shares == [0, 1]
 
 
 def test_mine_writes_the_hardest_different_frames_as_a_set_that_train_reads(bundle):

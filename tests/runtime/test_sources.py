@@ -12,6 +12,7 @@ from PIL import Image
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Yuv420
 from adventrt.runtime.sources import open_source
+from adventrt.runtime.video_reader import VideoReader
 
 
 def read(path):
@@ -192,3 +193,34 @@ def test_a_frame_above_the_limit_is_refused():
     for name in ("wide.png", "wide.mp4"):
         with pytest.raises(AdventrtError, match="8200x16, above the limit"):
             read(name)
+
+
+def assert_sought_frames_are_those_in_order(path, rng):
+    """Returns the share of the wanted frames that could be sought."""
+    every = [frame.image for frame in VideoReader(path).frames()]
+    wanted = set(rng.integers(len(every), size=6).tolist())
+    sought = list(VideoReader(path).sought(wanted, len(every)))
+    for frame in sought:
+        np.testing.assert_array_equal(frame.rgb(), every[frame.index])
+    assert not list(VideoReader(path).sought(wanted, len(every) - 1))
+    return len({frame.index for frame in sought} & wanted) / len(wanted)
+
+
+@pytest.mark.parametrize(("name", "share"), [("a.mp4", 1), ("a.mkv", 1), ("a.ts", 0)])
+@pytest.mark.parametrize("open_groups", [0, 1])
+def test_seeking_gives_the_very_frames_of_a_pass(name, share, open_groups):
+    with av.open(name, "w") as container:
+        options = {"x264-params": f"keyint=9:bframes=3:b-adapt=0:open-gop={open_groups}"}
+        stream = container.add_stream("libx264", 25, options, width=320, height=32)
+        for index in range(60):
+            frame = av.VideoFrame.from_ndarray(np.roll(colour_bars(32), 3 * index, 1), "rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    rng = np.random.default_rng(0)
+    shares = [assert_sought_frames_are_those_in_order(Path(name), rng) for _ in range(8)]
+    assert np.mean(shares) == pytest.approx(share, abs=0.3 * open_groups)
+
+
+def test_seeking_is_right_in_every_form_of_video(shared):
+    rng, paths = np.random.default_rng(0), sorted((shared / "data/video-forms").glob("*.m[pko]*"))
+    assert np.mean([assert_sought_frames_are_those_in_order(x, rng) for x in paths]) > 0.5

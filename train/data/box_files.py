@@ -9,13 +9,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from ...runtime.classes import CITYSCAPES, class_key
+from ...runtime.classes import CITYSCAPES, CITYSCAPES_IDS, class_key
 from ...runtime.errors import AdventrtError, reason
 from ...runtime.images import open_image
 from .text_files import read_lines, read_text
 
 _YOLO_COLUMNS, _KITTI_COLUMNS = 5, 15
-CITYSCAPES_THINGS = dict(zip((24, 25, 26, 27, 28, 31, 32, 33), list(CITYSCAPES)[11:], strict=True))
+CITYSCAPES_THINGS = dict(list(zip(CITYSCAPES_IDS, CITYSCAPES, strict=True))[11:])
 
 
 class Drawn(NamedTuple):

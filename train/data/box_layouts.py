@@ -3,18 +3,17 @@
 import glob
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from ...cpp_ops.arguments import MAX_CLASSES
-from ...cpp_ops.cpu import usable_cores
 from ...runtime.addresses import StrPath
 from ...runtime.classes import class_key
 from ...runtime.console import log
 from ...runtime.errors import AdventrtError, reason
 from ...runtime.images import IMAGE_SUFFIXES, image_shape, natural_order
+from ...runtime.pipeline import mapped
 from .box_files import CITYSCAPES_THINGS, Drawn, read_coco, read_columns, read_instances, read_voc
 from .labelled import IGNORE, Boxes, BoxSet, check_same_view
 from .layouts import by_stem, public_images, split_words
@@ -123,10 +122,9 @@ def _from_cityscapes(name: StrPath, split: str) -> Found:
     public = public_images(name, split)
     assert public
     layout, root, images = public
-    masks = (re.sub(*layout.mask, image.relative_to(root).as_posix()) for image in images)
-    files = [root / mask.replace("_labelIds.png", "_instanceIds.png") for mask in masks]
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        return dict(zip(images, pool.map(read_instances, files), strict=True))
+    masks = (layout.mask_of(root, image) for image in images)
+    files = (mask.with_name(mask.name.replace("_labelIds.", "_instanceIds.")) for mask in masks)
+    return dict(zip(images, mapped(read_instances, files), strict=True))
 
 
 def _find(name: StrPath, split: str) -> tuple[list[str], Found]:

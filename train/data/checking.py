@@ -1,18 +1,17 @@
 """Checking a labelled set before the first step, and counting its classes on the way."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...cpp_ops.cpu import usable_cores
 from ...runtime.bundle import sha256
 from ...runtime.console import progress
 from ...runtime.errors import AdventrtError
 from ...runtime.files import atomic, user_cache
 from ...runtime.images import image_shape
+from ...runtime.pipeline import mapped
 from .labelled import BoxSet, MaskSet, check_same_view
 
 _WORTH_CACHING = 1000  # images
@@ -27,11 +26,8 @@ def _scan(data: MaskSet) -> NDArray[np.int64]:
         return histogram.ravel()[: len(data.classes)].astype(np.int64)
 
     rows = []
-    with (
-        ThreadPoolExecutor(usable_cores()) as pool,
-        progress("Checking labels", len(data)) as advance,
-    ):
-        for row in pool.map(count, range(len(data))):
+    with progress("Checking labels", len(data)) as advance:
+        for row in mapped(count, range(len(data))):
             rows.append(row)
             advance()
     if not np.any(rows):

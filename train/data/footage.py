@@ -38,12 +38,12 @@ def gather_footage(
             cache.mkdir(parents=True, exist_ok=True)
             last_slot = -1
             with progress(f"Reading {Path(name).name}", source.expected_frames) as advance:
-                for frame in source.frames():
+                for frame in source.frames(keep_yuv=True):
                     advance()
                     slot = int(frame.time * fps + 1e-3)
                     if slot > last_slot:
                         last_slot = slot
                         files.append(cache / f"{len(files):07d}.jpg")
-                        small = resize(frame.image, size.shape, resize_filter)
+                        small = resize(frame.rgb(), size.shape, resize_filter)
                         Image.fromarray(small).save(files[-1], quality=99, subsampling=0)
     return files

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...runtime.addresses import StrPath
-from ...runtime.classes import CITYSCAPES, SYNTHIA
+from ...runtime.classes import CITYSCAPES, CITYSCAPES_IDS, SYNTHIA
 from ...runtime.errors import AdventrtError
 from ...runtime.images import IMAGE_SUFFIXES, find_files, image_shape, natural_order
 from .labelled import MaskSet
@@ -31,7 +31,7 @@ def _coded(*codes: int, in_red: bool = False) -> CodedMasks:
     return CodedMasks({code: index for index, code in enumerate(codes) if code >= 0}, in_red)
 
 
-_LABEL_IDS = _coded(7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
+_LABEL_IDS = _coded(*CITYSCAPES_IDS)
 _TRAIN_IDS = _coded(*range(19))
 _SYNTHIA_IDS = _coded(3, 4, 2, 21, 5, 7, 15, 9, 6, 1, 10, 17, 8, 19, 12, 11, in_red=True)
 _OLD_CARLA = CodedMasks(_coded(7, 8, 1, 11, 2, 5, 18, 12, 9, 22, 13, 4, -1, 10).ids | {6: 0}, True)
@@ -55,6 +55,9 @@ class Layout:
     word: str = ""
     """The word that picks this layout, where another could match."""
     bad_stems: tuple[str, ...] = ()
+
+    def mask_of(self, root: Path, image: Path) -> Path:
+        return root / re.sub(*self.mask, image.relative_to(root).as_posix())
 
 
 _SAME_STEM = (r"images/(.*)\.\w+", r"labels/\1.png")
@@ -194,10 +197,8 @@ def open_labelled(name: StrPath, split: str = "val", only: str = "*") -> MaskSet
     """`split` applies if the set has splits and `name` picks none. `only` is a glob for images."""
     if public := public_images(name, split):
         layout, root, images = public
-        masks = (root / re.sub(*layout.mask, x.relative_to(root).as_posix()) for x in images)
-        found = MaskSet(
-            str(name), layout.classes, list(zip(images, masks, strict=True)), layout.read_mask
-        )
+        pairs = [(image, layout.mask_of(root, image)) for image in images]
+        found = MaskSet(str(name), layout.classes, pairs, layout.read_mask)
     else:
         found = _own_folder(Path(name))
     pairs = [pair for pair in found.pairs if only == "*" or pair[0].match(only)]
