@@ -117,8 +117,8 @@ def command(name: str) -> Callable[[Callable[..., Report]], click.Command]:
 @click.option("--task", help="segment (the default) or detect.")
 @click.option(
     "--method",
-    help="source; or any of minent, er, cp, advent, pseudo, style, teach, mix, mic, distill, "
-    "joined with +. Default: style+mix, and style for a detector.",
+    help="source; or any of minent, er, cp, advent, pseudo, style, guide, teach, mix, mic, "
+    "distill, joined with +. Default: style+guide, and style for a detector.",
 )
 @click.option(
     "--arch",

@@ -32,10 +32,11 @@ SEEDS = {
         "minent+er": 1,
         "minent+cp": 1,
         "advent": 3,
+        "style+mix": 3,
         SEGMENTER_DEFAULT: 3,
         CEILING: 1,
     },
-    "day-to-dusk": {"source": 1, SEGMENTER_DEFAULT: 1},
+    "day-to-dusk": {"source": 1, "style+mix": 1, SEGMENTER_DEFAULT: 1},
     "clear-to-fog": {"source": 3, "minent+er": 3, "advent": 3, DETECTOR_DEFAULT: 3},
 }
 

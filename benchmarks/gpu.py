@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import traceback
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from measuring import print_table, seeded_deeplab
 from peers import FORMS, torch_maps
+from train_step import both_sides
 
 from adventrt.cpp_ops.device import Device, DeviceError, Work, open_device
 from adventrt.cpp_ops.gpu import GpuKernels, in_order
@@ -22,11 +24,11 @@ from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor
 from adventrt.runtime.backends import MODULES
 from adventrt.runtime.bench import pattern_frame
-from adventrt.runtime.frames import Size
+from adventrt.runtime.frames import Frame, Size
 from adventrt.train.checkpoints import load_checkpoint
 
 SHAPE, LOGITS = (1080, 1920), (19, 65, 129)
-REPEATS = 20
+REPEATS, STREAM = 20, 50
 Row = tuple[str, str, str]
 
 
@@ -72,6 +74,7 @@ def kernel(device: Device) -> Iterator[Row]:
 def frames(scratch: Path) -> Iterator[Row]:
     weights, rgb = seeded_deeplab(scratch / "deeplab.pth"), pattern_frame(Size(*SHAPE[::-1]), 0)
     network = load_checkpoint(weights).network.cuda().to(memory_format=torch.channels_last)
+    network.layer6.forward = network.layer6.as_written
     torch.backends.cudnn.benchmark = True
 
     @torch.inference_mode()
@@ -82,6 +85,9 @@ def frames(scratch: Path) -> Iterator[Row]:
             logits = network(batch)[0]
         for result in torch_maps(logits.float(), SHAPE, True):
             result.cpu()
+
+    def streamed(predictor: Predictor) -> None:
+        deque(predictor.process_all([Frame(rgb)] * STREAM, id), 0)
 
     peer = min(median_ms(partial(eager, half)) for half in (False, True))
     yield "DeepLab-v2 frame, eager PyTorch at its best", f"{peer:.2f} ms", ""
@@ -95,9 +101,17 @@ def frames(scratch: Path) -> Iterator[Row]:
         with predictor:
             ours = median_ms(partial(predictor.predict, rgb))
             inside = statistics.median(predictor.predict(rgb).stage_ms["network"] for _ in range(9))
+            overlapped = median_ms(partial(streamed, predictor), 3) / STREAM
         yield f"DeepLab-v2 frame, host to host, {backend}", f"{ours:.2f} ms", "4 ms"
+        yield "The same in a stream", f"{overlapped:.2f} ms", ""
         yield "Eager PyTorch against it", f"{peer / ours:.1f}x", "3x"
         yield "Its share outside the network", f"{1 - inside / ours:.0%}", "15%"
+
+
+def training() -> Iterator[Row]:
+    ours, plain = both_sides().values()
+    yield "AdvEnt step of DeepLab-v2", f"{1e3 * ours:.1f} ms", ""
+    yield "A plain eager loop against it", f"{plain / ours:.1f}x", "2x"
 
 
 if __name__ == "__main__":
@@ -107,7 +121,7 @@ if __name__ == "__main__":
         sys.exit(f"No GPU to measure: {problem}")
     rows: list[Row] = []
     with closing(gpu), TemporaryDirectory() as folder:
-        for part in (tests(), kernel(gpu), frames(Path(folder))):
+        for part in (tests(), kernel(gpu), frames(Path(folder)), training()):
             try:
                 rows.extend(part)
             except Exception:  # one broken part should not hide the others' figures

@@ -25,7 +25,8 @@ from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
 
 ON_GPU = torch.cuda.is_available()
-DEVICE, SHRINK, STEPS = (torch.device("cuda"), 1, 20) if ON_GPU else (torch.device("cpu"), 2, 2)
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
+SHRINK, WARM_UP, STEPS = (1, 4, 20) if ON_GPU else (2, 1, 2)
 
 
 def plain(batch: Batch) -> Callable[[], object]:
@@ -39,7 +40,7 @@ def plain(batch: Batch) -> Callable[[], object]:
     optimizers += [torch.optim.Adam(judge.parameters(), 1e-4, (0.9, 0.99)) for judge in judges]
 
     def predict(rgb: torch.Tensor) -> list[torch.Tensor]:
-        heads = network(rgb.to(DEVICE).permute(0, 3, 1, 2).contiguous().float())
+        heads = network(rgb.to(DEVICE, non_blocking=True).permute(0, 3, 1, 2).contiguous().float())
         return [
             F.interpolate(z, rgb.shape[1:3], mode="bilinear", align_corners=True) for z in heads
         ]
@@ -50,7 +51,7 @@ def plain(batch: Batch) -> Callable[[], object]:
         return F.binary_cross_entropy_with_logits(out, torch.full_like(out, domain))
 
     def step() -> None:
-        source, labels = predict(batch.source), batch.labels.to(DEVICE).long()
+        source, labels = predict(batch.source), batch.labels.to(DEVICE, non_blocking=True).long()
         sum(
             w * F.cross_entropy(z, labels) for w, z in zip((1, 0.1), source, strict=True)
         ).backward()
@@ -69,7 +70,7 @@ def plain(batch: Batch) -> Callable[[], object]:
 
 def ours(batch: Batch) -> Callable[[], object]:
     tune_for_training(DEVICE)
-    config = resolve_config("gta5-resnet101-advent", {"compile": ON_GPU})
+    config = resolve_config("gta5-resnet101-advent", {})
     trainer = Trainer(
         Objective(config, build_network(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
     )
@@ -82,23 +83,26 @@ def seconds_a_step(side: str) -> float:
         for width, height in ((1280, 720), (1024, 512))
     )
     batch = Batch(source, source[..., 0] % 19, target, target, target[..., 0] < 0)
+    batch = Batch(*(part.pin_memory() for part in batch)) if ON_GPU else batch
     step, times = {"plain": plain, "ours": ours}[side](batch), []
-    for _ in range(1 + STEPS):
+    for _ in range(WARM_UP + STEPS):
         started = perf_counter()
         step()
         if ON_GPU:
             torch.cuda.synchronize()
         times.append(perf_counter() - started)
-    return statistics.median(times[1:])
+    return statistics.median(times[WARM_UP:])
+
+
+def both_sides() -> dict[str, float]:
+    command = [sys.executable, __file__]
+    return {side: float(subprocess.check_output([*command, side])) for side in ("ours", "plain")}
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         print(seconds_a_step(sys.argv[1]))
     else:
-        times = {
-            s: float(subprocess.check_output([sys.executable, __file__, s]))
-            for s in ("ours", "plain")
-        }
+        times = both_sides()
         rows = [(side, f"{t:.3f}", f"{t / times['ours']:.2f}x") for side, t in times.items()]
         print_table(f"One AdvEnt step on {DEVICE}", ("Loop", "Seconds", "Against ours"), rows)

@@ -67,6 +67,18 @@ def run(tmp_path_factory, streets):
 
 
 @pytest.fixture(scope="session")
+def tiny_guide(tmp_path_factory):
+    """Settings for a small transformer with random weights, whose patches still show colour."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    name, file = "test_vit.r160_in1k", tmp_path_factory.mktemp("guide") / "weights.pth"
+    torch.save(timm.create_model(name).state_dict(), file)
+    return {"guide_encoder": name, "guide_weights": file}
+
+
+@pytest.fixture(scope="session")
 def box_streets(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("boxes") / "clear"
     write_streets(folder, 24, Size(128, 96), fog=False, seed=0, boxes=True)

@@ -1,7 +1,7 @@
 """Trained networks in PyTorch: from one of our runs, or from a published ADVENT file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -117,8 +117,7 @@ def load_checkpoint(name: StrPath, size: Size | None = None) -> Checkpoint:
     if not (folder / WEIGHTS).is_file():
         raise AdventrtError(f"{folder} has not finished; run `adventrt train --resume {folder}`")
     run = Run.open(folder)
-    if size and run.config.task == DETECT:  # SSD-300 has one size
-        replace(run.config, size=size, source_size=None, method="source", teacher="")
+    run.config.check_sizes(size or run.config.size)
     network = build_network(run.config.arch, len(run.classes), run.config.task)
     try:
         network.load_state_dict(load_file(folder / WEIGHTS))

@@ -10,6 +10,7 @@ from ..runtime.addresses import StrPath
 from ..runtime.bundle import DETECT, TASKS
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Size
+from .data.text_files import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,11 +25,11 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "augment": ("none", "light", "hard"),
     "optimizer": ("adamw", "sgd"),
 }
-_TERMS = ("minent", "er", "cp", "advent", "style", "pseudo", "teach", "mix", "mic", "distill")
-_PIXELS_ONLY = {"cp", "pseudo", "distill"}
-TAUGHT = {"teach", "mix", "mic"}
-"""The terms that take labels from a teacher."""
-_SELF_TAUGHT = {"pseudo", *TAUGHT}
+_PAPER_TERMS = ("minent", "er", "cp", "advent", "pseudo")
+_TERMS = (*_PAPER_TERMS, "style", "teach", "mix", "mic", "distill", "guide")
+_PIXELS_ONLY = {"cp", "pseudo", "distill", "guide"}
+_TAUGHT = {"teach", "mix", "mic"}  # they take labels from a teacher
+_SELF_TAUGHT = {"pseudo", *_TAUGHT}
 _SSD300 = "ssd300-vgg16"
 _AT_LEAST_ONE = ("steps", "accumulate", "batch", "loss_stride", "save_every")
 _AT_MOST_ONE = (
@@ -52,12 +53,14 @@ class TrainConfig:
     target_fps: float = 5.0
 
     task: str = "segment"
-    method: str = "style+mix"
+    method: str = "style+guide"
     arch: str = "mobilenetv3"
     pretrained: bool = True
     weights: str = ""
     init: str = ""
     teacher: str = ""
+    guide_encoder: str = "vit_small_patch14_dinov2.lvd142m"
+    guide_weights: str = ""
     levels: int = 2
     encoder_rate: float = 0.2
     freeze_encoder_norms: bool = True
@@ -121,13 +124,14 @@ class TrainConfig:
             raise AdventrtError(f"{term} is for segmenters; leave it out of a detector's --method")
         if "er" in self.terms and "minent" not in self.terms:
             raise AdventrtError("er is MinEnt's entropy range; write --method minent+er")
+        if self.teacher and "guide" in self.terms:
+            raise AdventrtError("--teacher takes the guide's place; leave guide out of --method")
         if "distill" in self.terms and not self.teacher:
             raise AdventrtError("distill learns from a trained model; add --teacher RUN")
-        if self.teacher and {"distill", *TAUGHT}.isdisjoint(self.terms):
+        if self.teacher and {"distill", *_TAUGHT}.isdisjoint(self.terms):
             raise AdventrtError("--teacher is for the methods distill, teach, mix and mic; add one")
         views = self.view_of(self.source_size or self.size), self.view_of(self.size)
-        if self.arch == _SSD300 and {self.size, *views} != {Size(300, 300)}:
-            raise AdventrtError(f"{_SSD300} takes 300x300; leave out --size and the recipe's crop")
+        self.check_sizes(self.size, *views)
         if "mix" in self.terms and views[0] != views[1]:
             raise AdventrtError(
                 f"mix pastes source views ({views[0]}) into target views ({views[1]}); "
@@ -140,6 +144,10 @@ class TrainConfig:
                 f"training views have {min(map(min, views))}; raise --size or the recipe's crop"
             )
 
+    def check_sizes(self, *sizes: Size) -> None:
+        if self.arch == _SSD300 and set(sizes) != {Size(300, 300)}:
+            raise AdventrtError(f"{_SSD300} takes 300x300; leave out --size and the recipe's crop")
+
     def view_of(self, size: Size) -> Size:
         """The size of a training view, for frames of `size`."""
         return Size(*map(min, self.crop or size, size))
@@ -151,9 +159,13 @@ class TrainConfig:
             t for t in dict.fromkeys(self.method.replace(" ", "").split("+")) if t != "source"
         )
 
+    @property
+    def teaches_itself(self) -> bool:
+        return "guide" not in self.terms and not _TAUGHT.isdisjoint(self.terms)
+
     def terms_at(self, step: int) -> tuple[str, ...]:
         """A young network's own labels would teach it its mistakes, so those terms start later."""
-        ready = step >= self.self_training_start * self.steps
+        ready = "guide" in self.terms or step >= self.self_training_start * self.steps
         return tuple(term for term in self.terms if ready or term not in _SELF_TAUGHT)
 
     @classmethod
@@ -192,8 +204,9 @@ def read_recipe(name: StrPath) -> dict[str, Any]:
     path = shipped.get(str(name), Path(name))
     if not path.is_file():
         raise AdventrtError(f"no recipe {path}; give a TOML file or one of {', '.join(shipped)}")
+    text = read_text(path)
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(text)
         if not settings:
             raise ValueError("it holds no setting; fill it in, or leave out --recipe")
         return {key.lower(): _converted(key.lower(), value) for key, value in settings.items()}
@@ -213,6 +226,9 @@ def resolve_config(recipe: StrPath | None, flags: dict[str, Any]) -> TrainConfig
         base |= read_recipe("streets")
     if not ((base | chosen).get("pretrained", True) or chosen.get("weights")):  # nothing to keep
         base |= {"encoder_rate": 1.0, "freeze_encoder_norms": False}
+    is_offline = chosen.get("weights") or not (base | chosen).get("pretrained", True)
+    if is_offline and not chosen.get("guide_weights"):
+        base.setdefault("method", "style+mix")
     if "size" in chosen:
         base.pop("source_size", None)
     if chosen.get("init") or chosen.get("teacher"):  # the labels to learn from are good already

@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .data.labelled import IGNORE
@@ -14,6 +16,12 @@ _NEGATIVES_A_POSITIVE = 3
 def self_information(log_probabilities: Tensor) -> Tensor:
     """-P log P / log C for each class. Its sum over classes is the entropy, in [0, 1]."""
     return log_probabilities.exp() * log_probabilities / -math.log(log_probabilities.shape[1])
+
+
+def class_weights(label_totals: NDArray[np.int64], balance: float) -> Tensor:
+    """(median count / count) ** balance, capped so that a few stray pixels cannot take over."""
+    ratio = np.median(label_totals[label_totals > 0]) / np.maximum(label_totals, 1)
+    return torch.tensor(np.minimum(ratio, 100) ** balance, dtype=torch.float32)
 
 
 def cross_entropy(

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -20,6 +21,8 @@ class Ranks:
     device: torch.device
     index: int = 0
     count: int = 1
+    patient: Any = None
+    """A group that outwaits the leader's work before the first step."""
 
     @property
     def leads(self) -> bool:
@@ -30,7 +33,7 @@ class Ranks:
         """The leader's value, on every rank. The others wait for it."""
         box = [value]
         if self.count > 1:
-            dist.broadcast_object_list(box, device=torch.device("cpu"))
+            dist.broadcast_object_list(box, group=self.patient, device=torch.device("cpu"))
         return box[0]
 
     def any(self, flag: bool) -> bool:
@@ -54,7 +57,8 @@ def joined(device: torch.device) -> Iterator[Ranks]:
     try:
         if dist.get_rank():
             log.setLevel(logging.ERROR)
-        yield Ranks(device, dist.get_rank(), dist.get_world_size())
+        patient = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+        yield Ranks(device, dist.get_rank(), dist.get_world_size(), patient)
     finally:
         log.setLevel(level)
         dist.destroy_process_group()

@@ -15,8 +15,8 @@ FORMAT = 1
 RUNS = Path("runs")
 CONFIG, WEIGHTS, STATE = "run.json", "model.safetensors", "state.pt"
 METRICS, SCORES, TENSORBOARD = "metrics.jsonl", "scores.json", "tensorboard"
-BASELINE = "baseline.json"
-CONTENTS = (CONFIG, WEIGHTS, BASELINE, STATE, METRICS, SCORES, TENSORBOARD)
+BASELINE, GUIDE = "baseline.json", "guide"
+CONTENTS = (CONFIG, WEIGHTS, BASELINE, STATE, METRICS, SCORES, TENSORBOARD, GUIDE)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .config import TrainConfig
@@ -13,6 +13,7 @@ from .data.batches import Batch
 from .methods import Objective
 from .networks.network import Network
 from .ranks import Ranks
+from .replay import Metrics, Replay
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -58,17 +59,20 @@ class Trainer:
         self._shared: DistributedDataParallel | None = None
         if ranks.count > 1:  # some timm encoders keep layers that their features never reach
             self._shared = DistributedDataParallel(objective, find_unused_parameters=True)
+        # A detector's batches differ in their number of boxes, and DDP works between the kernels.
+        repeats = ranks.count == 1 and not self.network.anchor_plan
+        self._replay = Replay(device) if device.type == "cuda" and repeats else None
 
     def _rate_factor(self, step: int) -> float:
         config = self.config
         warmed = min((step + 1) / max(config.warmup * config.steps, 1), 1)
         return float(warmed * (1 - step / (config.decay_steps or config.steps)) ** 0.9)
 
-    def train_step(self, batches: Sequence[Batch]) -> dict[str, Tensor]:
-        """Update every network by the mean gradient of `batches`; return the last one's metrics."""
-        device, ranks = self.ranks.device, self.ranks
+    def _take_gradients(self, batches: Sequence[Batch]) -> Metrics:
+        device = self.ranks.device
         forward: nn.Module = self._shared or self.objective
-        torch.manual_seed(hash((self.config.seed, self.step, ranks.index)))
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
         for batch in batches:
             waits = self._shared is not None and batch is not batches[-1]
             with self._shared.no_sync() if self._shared and waits else nullcontext():
@@ -76,14 +80,22 @@ class Trainer:
                 with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
                     loss, metrics = forward(on_device, self.step)
                 self._scaler.scale(loss / len(batches)).backward()
+        return dict(metrics)
+
+    def train_step(self, batches: Sequence[Batch]) -> Metrics:
+        """Update every network by the mean gradient of `batches`; return the last one's metrics."""
+        torch.manual_seed(hash((self.config.seed, self.step, self.ranks.index)))
+        if self._replay:
+            metrics = self._replay(self._take_gradients, batches, self.config.terms_at(self.step))
+        else:
+            metrics = self._take_gradients(batches)
         for optimizer, schedule in zip(self.optimizers, self.schedules, strict=True):
             self._scaler.step(optimizer)
-            optimizer.zero_grad()
             schedule.step()
         self._scaler.update()
         self.objective.update_teacher()
         self.step += 1
-        return dict(metrics)
+        return metrics
 
     def _parts(self) -> list[Any]:
         return [self.objective, *self.optimizers, *self.schedules]

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save
 
@@ -15,7 +16,7 @@ from ..runtime.bundle import DETECT
 from ..runtime.classes import class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
-from ..runtime.files import atomic, check_output, clear_output, new_folder, write_json
+from ..runtime.files import atomic, check_output, clear_output, new_folder, remove, write_json
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config
@@ -26,6 +27,7 @@ from .data.footage import gather_footage
 from .data.labelled import MaskSet
 from .data.streets import write_streets
 from .evaluation import score
+from .guide import Guide
 from .loop import fit, load_state
 from .methods import Objective
 from .networks import build_network
@@ -99,6 +101,7 @@ def _run(
         resize_filter=network.resize_filter,
         fps=config.target_fps,
     )
+    guide = Guide(config, ranks.device, ranks.count) if "guide" in config.terms else None
     log.info(f"{len(source)} labelled frames, {len(target)} target frames, into {path}")
     trainer = Trainer(Objective(config, network, label_counts.sum(0), teacher), ranks)
     if has_state:
@@ -106,8 +109,14 @@ def _run(
     elif ranks.leads and not resume:
         clear_output(path, runs.CONTENTS)
         run.save()
+    drawn, logits = target, None
+    if guide and isinstance(source, MaskSet) and trainer.step < config.steps:
+        drawn = guide.frames_of(target)
+        made = guide.label(source, label_counts, drawn, path / runs.GUIDE) if ranks.leads else path
+        logits = np.load(path / runs.GUIDE / ranks.from_leader(made).name, mmap_mode="r")
+    del guide  # its encoder's memory
     batches = Batches(
-        config, source, label_counts, target, network.resize_filter, ranks.index, ranks.count
+        config, source, label_counts, drawn, network.resize_filter, ranks.index, ranks.count, logits
     )
     collapses = fit(trainer, batches, run)
     if not ranks.leads:
@@ -121,6 +130,7 @@ def _run(
         weights = {name: value.contiguous() for name, value in network.state_dict().items()}
         with atomic(path / runs.WEIGHTS) as file:
             file.write_bytes(save(weights))
+        remove(path / runs.GUIDE)
         if val:
             report["val"] = score([model], val)
             write_json(path / runs.SCORES, report["val"], runs.FORMAT)
@@ -138,9 +148,8 @@ def _checked(config: TrainConfig) -> TrainConfig:
         check_not_live(name)
         return name and str(Path(name).absolute())
 
-    paths = {
-        k: absolute(getattr(config, k)) for k in ("source", "val", "init", "teacher", "weights")
-    }
+    keys = "source", "val", "init", "teacher", "weights", "guide_weights"
+    paths = {key: absolute(getattr(config, key)) for key in keys}
     return replace(config, target=tuple(map(absolute, config.target)), **paths)  # type: ignore[arg-type]
 
 

@@ -17,6 +17,22 @@ def test_deeplab_starts_from_the_paper_s_recipe():
     assert (config.size, config.source_size, config.method) == ((1024, 512), (1280, 720), "advent")
 
 
+@pytest.mark.parametrize(
+    ("flags", "guided"),
+    [
+        ({}, True),
+        ({"pretrained": False}, False),
+        ({"weights": "file"}, False),
+        ({"weights": "file", "guide_weights": "file"}, True),
+        ({"teacher": "run"}, False),
+        ({"task": "detect"}, False),
+    ],
+)
+def test_the_default_downloads_no_guide_for_a_run_that_avoids_the_hub(flags, guided):
+    config = resolve_config(None, {"source": "a", "target": "b"} | flags)
+    assert ("guide" in config.terms) == guided
+
+
 def test_a_recipe_saved_on_windows_reads_the_same():
     Path("r.toml").write_bytes(
         b'\xef\xbb\xbfMethod = " MinEnt "\r\n\r\nsize = "320X160"\r\nlr = 1\r\n'
@@ -35,6 +51,7 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         ('size = "big"', "'big' is not a size"),
         ('method = "magic"', "unknown method 'magic'"),
         ('method = "er"', "minent\\+er"),
+        ('method = "mix+guide"\nteacher = "run"', "leave guide out"),
         ('crop = "40x40"\nmethod = "advent"', "discriminator needs 64"),
         ("steps =", r"r\.toml"),
     ],

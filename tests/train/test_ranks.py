@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 RANK = """
@@ -23,10 +24,12 @@ main()
 """
 
 
-def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets):
+@pytest.mark.parametrize("guided", [False, True])
+def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets, tiny_guide, guided):
     Path("rank.py").write_text(RANK)
     Path("r.toml").write_text(
-        "pretrained = false\nbatch = 2\naccumulate = 2\nself_training_start = 0.4"
+        "pretrained = false\nbatch = 2\naccumulate = 2\nself_training_start = 0.4\n"
+        + "".join(f'{key} = "{value}"\n' for key, value in tiny_guide.items() if guided)
     )
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += [
@@ -38,6 +41,7 @@ def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets):
         "127.0.0.1",
     ]
     flags = "train --recipe r.toml --method advent+mix --size 128x64 --steps 3 --device cpu --json"
+    flags = flags.replace("mix", "guide") if guided else flags
     data = ["--source", streets / "clear", "--target", streets / "fog"]
     done = subprocess.run(
         [*launch, "rank.py", *flags.split(), *data],

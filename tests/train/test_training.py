@@ -15,6 +15,7 @@ from adventrt.runtime.frames import Size
 from adventrt.train import evaluate, train
 from adventrt.train.data.batches import Batches
 from adventrt.train.data.footage import gather_footage
+from adventrt.train.guide import Guide
 from adventrt.train.trainer import Trainer
 
 QUICK = {"size": "128x64", "steps": 4, "batch": 2, "pretrained": False, "device": "cpu"}
@@ -29,11 +30,12 @@ def test_training_learns_and_eval_takes_runs_and_ensembles(run, streets):
         evaluate(run, "starter", data=streets / "clear")
 
 
-@pytest.mark.parametrize("method", ["source", "minent", "advent", "mix+mic"])
+@pytest.mark.parametrize("method", ["source", "minent", "advent", "mix+mic", "style+guide"])
 def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
-    method, streets, monkeypatch
+    method, streets, tiny_guide, monkeypatch
 ):
     settings = QUICK | {"source": streets / "clear", "target": streets / "fog", "method": method}
+    settings |= tiny_guide
     train(out="whole", **settings)
     read, original = [], Batches.__getitem__
 
@@ -48,6 +50,7 @@ def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
         train(out="halves", **settings)
     with pytest.raises(AdventrtError, match="--resume"):
         evaluate("halves", data=streets / "fog")
+    monkeypatch.delattr(Guide, "_fitted_head")  # its labels were kept
     train(resume="halves", device="cpu")
     assert read == [0, 1, 2, 3]
     whole, halves = (load_file(f"{name}/model.safetensors") for name in ("whole", "halves"))

@@ -6,6 +6,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
+import torch.nn.functional as F
 from numpy.random import Generator
 from numpy.typing import NDArray
 
@@ -15,6 +17,12 @@ from .labelled import IGNORE, Boxes, Mask
 STRENGTH = {"none": 0.0, "light": 0.5, "hard": 1.0}
 _LEAST_VISIBLE, _SPECK_AREA = 0.4, 16
 _LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def _to_unit(size: Size) -> NDArray[np.float64]:
+    """From pixels to coordinates whose -1 and 1 are the picture's edges."""
+    width, height = size
+    return np.array([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]])
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,14 @@ class View:
             ),
             np.uint8,
         )
+
+    def of_logits(self, logits: NDArray[Any], frame: Size) -> NDArray[np.float32]:
+        """From CxHxW over the whole frame, at any resolution, to the crop at stride 4."""
+        inverse = np.linalg.inv(_to_unit(self.crop) @ np.vstack([self.matrix, (0, 0, 1)]))
+        theta = torch.tensor((_to_unit(frame) @ inverse)[None, :2], dtype=torch.float32)
+        grid = F.affine_grid(theta, [1, 1, *(side // 4 for side in self.crop.shape)], False)
+        whole = torch.tensor(logits[None], dtype=torch.float32)
+        return F.grid_sample(whole, grid, padding_mode="border", align_corners=False)[0].numpy()
 
     def of_boxes(self, boxes: Boxes) -> Boxes:
         """A box that is mostly cut off, or only a speck, becomes a region to ignore."""

@@ -1,6 +1,7 @@
 """The training objective: the source's loss, plus the terms that `--method` names."""
 
 import copy
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,15 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ..config import TAUGHT, TrainConfig
+from ..config import TrainConfig
 from ..data.batches import Batch
-from ..losses import self_information
+from ..losses import class_weights, self_information
 from ..networks.network import Network
 from .detection import DetectionStep
 from .entropy import AdvEnt, ClassPrior, MinEnt
 from .restyling import restyled
 from .segmentation import SegmentationStep
-from .self_training import Distillation, MaskedImages, MeanTeacher, MixedImages, PseudoLabels
+from .self_training import Distillation, MaskedImages, MixedImages, PseudoLabels, TaughtLabels
 from .step import Step, Term
 
 TERMS: dict[str, type[Term]] = {
@@ -24,17 +25,12 @@ TERMS: dict[str, type[Term]] = {
     "cp": ClassPrior,
     "advent": AdvEnt,
     "pseudo": PseudoLabels,
-    "teach": MeanTeacher,
+    "teach": TaughtLabels,
+    "guide": TaughtLabels,
     "mix": MixedImages,
     "mic": MaskedImages,
     "distill": Distillation,
 }
-
-
-def class_weights(label_totals: NDArray[np.int64], balance: float) -> Tensor:
-    """(median count / count) ** balance, capped so that a few stray pixels cannot take over."""
-    ratio = np.median(label_totals[label_totals > 0]) / np.maximum(label_totals, 1)
-    return torch.tensor(np.minimum(ratio, 100) ** balance, dtype=torch.float32)
 
 
 class Objective(nn.Module):
@@ -49,11 +45,11 @@ class Objective(nn.Module):
         label_totals: NDArray[np.int64],
         teacher: Network | None = None,
     ) -> None:
-        """With no `teacher`, the terms that need one get a moving average of the network."""
+        """With no `teacher` or guide, terms that need one get a moving average of the network."""
         super().__init__()
         self.config, self.network = config, network
         network.set_up(config)
-        self._averaging = teacher is None and not TAUGHT.isdisjoint(config.terms)
+        self._averaging = teacher is None and config.teaches_itself
         self.teacher = copy.deepcopy(network) if self._averaging else teacher
         if self.teacher:
             self.teacher.requires_grad_(False)
@@ -93,10 +89,15 @@ class Objective(nn.Module):
                 metrics["target_shares"] = winners.float().mean((0, 2, 3))
         return total, {name: value.detach() for name, value in metrics.items()}
 
+    @cached_property
+    def _teacher_and_student(self) -> list[list[Tensor]]:
+        assert self.teacher
+        return [
+            [value for value in model.state_dict().values() if value.is_floating_point()]
+            for model in (self.teacher, self.network)
+        ]
+
     def update_teacher(self) -> None:
-        if self.teacher and self._averaging:
-            ours, theirs = (
-                [value for value in model.state_dict().values() if value.is_floating_point()]
-                for model in (self.teacher, self.network)
-            )
-            get_ema_multi_avg_fn(self.config.teacher_momentum)(ours, theirs, None)
+        if self._averaging:
+            teacher, student = self._teacher_and_student
+            get_ema_multi_avg_fn(self.config.teacher_momentum)(teacher, student, None)

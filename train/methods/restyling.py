@@ -1,19 +1,26 @@
 """The `style` term. It adds no loss and no pass: it shows the source in the target's colours."""
 
+from functools import cache
+
 import torch
 
 from ..data.batches import Batch
 
 _RESTYLED_SHARE = 0.5
 _LEAST_SPREAD = 2  # levels, so that a flat view is not stretched into noise
-_OPPONENT_AXES = torch.nn.functional.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
+
+
+@cache
+def _opponent_axes(device: torch.device) -> torch.Tensor:
+    axes = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]], device=device)
+    return torch.nn.functional.normalize(axes)
 
 
 def restyled(batch: Batch) -> Batch:
     """Some source views get a target view's mean and spread of brightness and colour."""
     device = batch.source.device
     with torch.autocast(device.type, enabled=False):
-        axes = _OPPONENT_AXES.to(device)
+        axes = _opponent_axes(device)
         source, target = (x.float() @ axes.T for x in (batch.source, batch.target_clean))
         (spread, mean), (new_spread, new_mean) = (
             torch.std_mean(x[:, ::4, ::4], (1, 2), keepdim=True) for x in (source, target)

@@ -38,9 +38,13 @@ class SegmentationStep(Step):
     def _guesses(self) -> tuple[Tensor, Tensor]:
         """The teacher's labels, and their weight: the share of pixels that it is confident of.
 
-        Dropping the doubtful pixels instead would drop mostly the rare classes.
+        Dropping the doubtful pixels instead would drop mostly the rare classes. Only the guide's
+        are weighted by class, as a teacher that learns from the network would run away with that.
         """
         best, labels = self.taught.max(1)
+        if self.teacher is None:
+            weights = self.class_weights[labels] * self.inside
+            return labels, weights / weights.mean()
         self.metrics["trusted_share"] = trust = self.mean_inside(
             best.exp() > self.config.confidence
         )

@@ -22,7 +22,7 @@ class PseudoLabels(Term):
         return self.config.target_weight * cross_entropy(step.target[0], labels)
 
 
-class MeanTeacher(Term):
+class TaughtLabels(Term):
     """The network sees the target with its look changed, and must give the teacher's labels."""
 
     def loss(self, step: Step) -> Tensor:

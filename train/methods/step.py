@@ -81,7 +81,8 @@ class Step(ABC):
 
     @cached_property
     def taught(self) -> Tensor:
-        assert self.teacher
+        if self.teacher is None:
+            return self.log_probabilities([self.batch.guide], self.batch.target, False)[0]
         views, corners = self.batch.target_clean, self.teacher.align_corners
         return self.log_probabilities(self.teacher_heads, views, corners)[0]
 

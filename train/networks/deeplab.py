@@ -11,6 +11,7 @@ from .pretrained import IMAGENET_STD, Pretrained, timm_model
 
 MEAN_RGB = (122.67891434, 116.66876762, 104.00698793)
 HEAD_DILATIONS = (6, 12, 18, 24)
+_TENSOR_CORE_STEP = 8  # channels
 
 
 class Bottleneck(nn.Module):
@@ -52,7 +53,8 @@ class AtrousHead(nn.Module):
         self.conv2d_list = nn.ModuleList(branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._as_one_product(x) if self.training and x.is_cpu else self.as_written(x)
+        # An ONNX graph is rewritten later, as suits the runtime that it is for.
+        return self.as_written(x) if torch.onnx.is_in_onnx_export() else self._as_one_product(x)
 
     def as_written(self, x: Tensor) -> Tensor:
         first, *others = (branch(x) for branch in self.conv2d_list)
@@ -60,15 +62,14 @@ class AtrousHead(nn.Module):
         return logits
 
     def _as_one_product(self, x: Tensor) -> Tensor:
-        """All 36 taps at once, then shifted. A CPU is slow to differentiate narrow convolutions."""
+        """All 36 taps at once, then shifted and added. Convolutions this narrow run badly."""
         weights, biases = zip(*(branch.parameters() for branch in self.conv2d_list), strict=True)
-        by_tap = torch.stack(weights).permute(0, 3, 4, 1, 2).flatten(0, 3)
-        taps = F.conv2d(x, by_tap[..., None, None]).split(len(biases[0]), 1)
-        shifts = ((d * y, d * x) for d in HEAD_DILATIONS for y in (-1, 0, 1) for x in (-1, 0, 1))
+        by_tap = torch.cat(weights).flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2)
+        aligned = F.pad(by_tap, (0, 0, 0, -len(by_tap) % _TENSOR_CORE_STEP))
+        taps = F.conv2d(x, aligned[..., None, None])[:, : len(by_tap)].flatten(2)
         logits = torch.stack(biases).sum(0)[:, None, None]
-        for tap, (dy, dx) in zip(taps, shifts, strict=True):
-            if abs(dy) < x.shape[2] and abs(dx) < x.shape[3]:
-                logits = logits + F.pad(tap, (-dx, dx, -dy, dy))
+        for columns, d in zip(taps.chunk(len(weights), 1), HEAD_DILATIONS, strict=True):
+            logits = logits + F.fold(columns, x.shape[2:], 3, dilation=d, padding=d)
         return logits
 
 

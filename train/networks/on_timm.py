@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ..config import TrainConfig
 from .layers import resized
 from .network import Network
-from .pretrained import Pretrained, timm_model
+from .pretrained import Pretrained, normalisation_of, timm_model
 
 _STRIDES = (4, 8, 16, 32)
 
@@ -29,9 +29,7 @@ class OnTimm(Network):
             else {"out_indices": [last_at[s] for s in _STRIDES]}
         )
         self.encoder = timm_model(encoder, pretrained, features_only=True, **options)
-        settings = self.encoder.pretrained_cfg
-        mean, std = (tuple(255 * value for value in settings[key]) for key in ("mean", "std"))
-        self.set_normalisation(mean, std)
+        self.set_normalisation(*normalisation_of(self.encoder))
         blocks = getattr(self.encoder, "blocks", None)
         if blocks is not None and isinstance(blocks[-1][-1], ConvBnAct):
             blocks[-1] = nn.Identity()  # MobileNets end by widening for their classifier

@@ -16,3 +16,8 @@ def timm_model(name: str, pretrained: Pretrained, **options: Any) -> Any:
     logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     overlay = {"file": pretrained} if isinstance(pretrained, str) else None
     return timm.create_model(name, bool(pretrained), pretrained_cfg_overlay=overlay, **options)
+
+
+def normalisation_of(encoder: Any) -> list[tuple[float, ...]]:
+    """The mean and spread that a timm network was trained with, in RGB levels."""
+    return [tuple(255 * value for value in encoder.pretrained_cfg[key]) for key in ("mean", "std")]
