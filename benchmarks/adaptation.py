@@ -23,7 +23,8 @@ SIM_SIZE = "448x216"  # the simulator's frames are wider
 CEILING, DUSK = "target labels", "0001TP"
 ENSEMBLE = ("advent", "minent+er")
 SEGMENTER_DEFAULT, DETECTOR_DEFAULT = (
-    resolve_config(None, {"task": task}).method for task in ("segment", "detect")
+    resolve_config(None, {"task": task, "source": "any", "target": "any"}).method
+    for task in ("segment", "detect")
 )
 SEEDS = {
     "sim-to-real": {

@@ -10,6 +10,7 @@ from ..cpp_ops import resize
 from ..runtime.bundle import OUTPUT, SEGMENT, Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
+from ..runtime.ranking import evenly
 from ..runtime.statistics import Baseline
 from ..train.data.labelled import MaskSet
 from ..train.uncertainty import PixelSample
@@ -23,7 +24,7 @@ _MOST_FRAMES = 200
 
 def sample_pixels(networks: Sequence[Network], data: MaskSet, interface: Interface) -> PixelSample:
     table = data.ids_in(interface.classes)
-    indices = range(0, len(data), -(-len(data) // _MOST_FRAMES))
+    indices = evenly(range(len(data)), _MOST_FRAMES)
     sample = PixelSample(len(indices), interface.align_corners)
     with progress("Calibrating", len(indices)) as advance:
         for rgb, mask in map(data.read, indices):

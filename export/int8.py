@@ -10,6 +10,7 @@ from onnxruntime.quantization.calibrate import TensorsData
 
 from ..runtime.console import progress
 from ..runtime.frames import Logits, Rgb
+from ..runtime.ranking import evenly
 from .graphs import clone, convolutions, producers, tensor_shapes, tidied
 from .parity import run_graph
 from .ranges import Ranges
@@ -78,7 +79,7 @@ def safest_first(
     probe_macs = _PROBE_FRAMES * sum(macs.values()) + _MACS_A_BYTE * model.ByteSize()
     affordable = max(int(_PROBE_BUDGET_MACS / probe_macs), 8)
     groups = [group.tolist() for group in np.array_split(list(macs), min(affordable, len(macs)))]
-    probes = [frames[i] for i in np.linspace(0, len(frames) - 1, _PROBE_FRAMES).astype(int)]
+    probes = evenly(frames, _PROBE_FRAMES)
 
     def answers(graph: ModelProto) -> Logits:
         logits = np.array(list(map(run_graph(graph, target), probes)))[:, first_logit_row:]

@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from ..runtime.bundle import Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Rgb
+from ..runtime.ranking import evenly
 from ..runtime.sources import ImageSequence, Source, open_source, videos_in
 from ..train.data.labelled import MaskSet
 from ..train.data.streets import draw_street
 
 SAMPLE_FRAMES = 32
 _MOST_VIDEOS = 8
-Item = TypeVar("Item")
 _BLANK_SPREAD = 3  # levels of standard deviation
 
 
@@ -31,10 +30,6 @@ class Samples:
     extremes: list[Rgb]
     """Black, white and noise, on which the output must stay finite."""
     real: bool
-
-
-def _evenly(items: list[Item], most: int) -> list[Item]:
-    return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
 def _spread_over(source: Source, interface: Interface) -> list[Rgb]:
@@ -55,7 +50,7 @@ def _spread_over(source: Source, interface: Interface) -> list[Rgb]:
                 if len(kept) > 2 * SAMPLE_FRAMES:
                     kept, stride = kept[::2], 2 * stride
                 wait = stride
-    return _evenly(kept, SAMPLE_FRAMES)
+    return evenly(kept, SAMPLE_FRAMES)
 
 
 def gather_samples(
@@ -67,14 +62,14 @@ def gather_samples(
     noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     extremes = [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), noise]
     if name is not None:
-        names = _evenly(videos_in(name) or [name], _MOST_VIDEOS)
+        names = evenly(videos_in(name) or [name], _MOST_VIDEOS)
         found = [x for one in names for x in _spread_over(open_source(one), interface)]
     elif labelled:
         images = ImageSequence(Path(labelled.pairs[0][0].anchor), [x for x, _ in labelled.pairs])
         found = _spread_over(images, interface)
     else:
         found = [draw_street(size, seed, fog=seed > 1)[0] for seed in range(4)]
-    if not (frames := _evenly(found, SAMPLE_FRAMES)):
+    if not (frames := evenly(found, SAMPLE_FRAMES)):
         raise AdventrtError(
             f"{name or '--labelled'} shows only blank frames; give --frames ordinary footage"
         )

@@ -8,9 +8,8 @@ from .alarm import ShiftAlarm
 from .console import log
 from .files import atomic
 from .frames import Result
+from .result_files import EVENTS
 from .statistics import Baseline
-
-EVENTS = "events.jsonl"
 
 
 class EventLog:

@@ -16,11 +16,12 @@ from .console import log, progress_display
 from .errors import AdventrtError
 from .interrupts import deferred_interrupts
 from .output_folders import place
-from .outputs import BAG, KINDS
+from .outputs import KINDS
 from .predictor import Predictor, open_models
 from .recording import Options, Recorder
+from .result_files import BAG, MAPS
 from .side_by_side import Lines, record_all
-from .sources import MAPS, is_video, videos_in
+from .sources import is_video, videos_in
 from .summary_file import new_summaries
 
 

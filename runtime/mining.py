@@ -3,7 +3,6 @@
 import json
 import shutil
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cache
 from itertools import groupby, islice
@@ -12,7 +11,6 @@ from typing import Any
 
 import cv2
 
-from ..cpp_ops.cpu import usable_cores
 from .addresses import StrPath, short_name
 from .bundle import ONNX
 from .console import log, progress
@@ -20,11 +18,11 @@ from .errors import AdventrtError, reason
 from .files import check_output, clear_output, new_folder, scratch_beside, write_json
 from .frames import Frame
 from .images import read_rgb
-from .outputs import SEGMENTS, SUMMARY
+from .pipeline import mapped
 from .pngs import labels_png
 from .predictor import Predictor
 from .ranking import NEAR_SECONDS, Candidate, hardest
-from .sources import FRAMES
+from .result_files import FRAMES, SEGMENTS, SUMMARY
 from .summary_file import Summary, read_summary, stamp_of
 
 FORMAT = 1
@@ -180,8 +178,7 @@ def mine(
                 (scratch / DRAFTS / name).write_bytes(draft)
                 advance()
 
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(write, picked))
+        list(mapped(write, picked))
         (scratch / "classes.txt").write_text("\n".join(first.classes) + "\n", encoding="utf-8")
         note = f"Drafts, model-labelled by {first.bundle}; correct them before training"
         write_json(scratch / MINED, {"labels": note, "frames": listed}, FORMAT)

@@ -7,8 +7,7 @@ from pathlib import Path
 from .addresses import StrPath, short_name
 from .errors import AdventrtError
 from .files import check_output, new_folder, numbered
-from .outputs import CONTENTS, SEGMENTS, SUMMARY
-from .sources import FRAMES
+from .result_files import CONTENTS, FRAMES, SEGMENTS, SUMMARY
 from .summary_file import MODEL_KEYS, Summary, read_summary
 
 OUTPUTS = Path("outputs")

@@ -10,18 +10,14 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .events import EVENTS
 from .files import atomic
 from .frames import Result
 from .overlay import OverlayLayout
 from .pngs import grey_png, labels_png
 from .predictor import Predictor
 from .records import record_of
-from .sources import FRAMES, MAPS, STILL, VIDEO
+from .result_files import BAG, FRAMES, MAPS, STILL, VIDEO
 
-SUMMARY, REPORT = "summary.json", "report.html"
-BAG, SEGMENTS = "bag", "segments"
-CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, STILL, *MAPS, REPORT, BAG, SEGMENTS)
 KINDS = ("video", *MAPS, BAG, "report")
 _SYNC_SECONDS = 2
 

@@ -1,11 +1,18 @@
-"""Choosing the hardest frames, without near-duplicates."""
+"""Choosing frames: an even spread, or the hardest without near-duplicates."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from .statistics import look_alike
 
 NEAR_SECONDS = 1
+Item = TypeVar("Item")
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
 class Candidate(NamedTuple):

@@ -17,18 +17,11 @@ from .console import log, progress
 from .errors import AdventrtError, reason
 from .events import EventLog
 from .files import clear_output
-from .outputs import (
-    BAG,
-    CONTENTS,
-    REPORT,
-    SEGMENTS,
-    Encoded,
-    OutputFolder,
-    OutputPlan,
-)
+from .outputs import Encoded, OutputFolder, OutputPlan
 from .overlay import OverlayLayout
 from .predictor import Predictor
-from .sources import MAPS, open_any
+from .result_files import BAG, CONTENTS, MAPS, REPORT, SEGMENTS
+from .sources import open_any
 from .summary_file import Summary, write_summary
 
 

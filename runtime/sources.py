@@ -13,13 +13,12 @@ from .errors import AdventrtError
 from .frames import Frame
 from .images import IMAGE_SUFFIXES, find_files, read_rgb
 from .pipeline import mapped
+from .result_files import FRAMES, MAPS, STILL, VIDEO
 
 _VIDEO_SUFFIXES = {
     *(".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
     *(".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".264", ".265", ".h264", ".h265", ".hevc"),
 }
-FRAMES, VIDEO, STILL = "frames.jsonl", "overlay.mp4", "overlay.png"
-MAPS = ("labels", "entropy")
 _MOST_READERS = 6
 
 

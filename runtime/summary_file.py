@@ -7,7 +7,7 @@ from typing import Any
 from .addresses import StrPath, is_live, shown
 from .bundle import DETECT, ONNX, STARTER, Bundle, sha256
 from .files import read_json, write_json
-from .outputs import SUMMARY
+from .result_files import SUMMARY
 from .sources import image_files
 
 FORMAT = 1

@@ -125,14 +125,14 @@ class VideoReader:
             listed = [(x.pts, x.is_keyframe) for x in packets if x.size and not x.is_discard]
             stamps = sorted({pts for pts, _ in listed if pts is not None})
             keys = [pts for pts, is_key in listed if is_key and pts is not None]
-            if len(listed) == len(stamps) == total and keys == sorted(keys):
+            if len(listed) == len(stamps) == total and keys and keys == sorted(keys):
                 yield from self._at({stamps[index]: index for index in sorted(indices)}, keys)
 
     def _at(self, indices: dict[int, int], key_stamps: list[int]) -> Iterator[Frame]:
         """`indices` are by stamp, rising."""
-        for _, group in groupby(indices, partial(bisect_right, key_stamps)):
+        for passed, group in groupby(indices, partial(bisect_right, key_stamps)):
             wanted = list(group)
-            self._container.seek(wanted[0], stream=self._stream)
+            self._container.seek(key_stamps[max(passed - 1, 0)], stream=self._stream)
             for decoded in self._container.decode(self._stream):
                 if decoded.pts in wanted:
                     image, _ = self._pictures.upright(decoded, keep_yuv=True)

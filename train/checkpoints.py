@@ -20,6 +20,7 @@ from ..runtime.errors import AdventrtError, reason
 from ..runtime.frames import Rgb, Size
 from ..runtime.images import read_rgb
 from ..runtime.predictor import parse_device
+from ..runtime.ranking import evenly
 from ..runtime.statistics import Baseline
 from .networks import DEEPLAB, build_network
 from .networks.network import Network
@@ -68,7 +69,7 @@ class Checkpoint:
 
     def baseline(self, images: Sequence[Path]) -> Baseline:
         """Of a few of the images, evenly spread."""
-        chosen = map(read_rgb, images[:: -(-len(images) // _BASELINE_FRAMES)])
+        chosen = map(read_rgb, evenly(images, _BASELINE_FRAMES))
         inputs = [resize(rgb, self.size.shape, self.network.resize_filter) for rgb in chosen]
         return Baseline.of(inputs, self.logits, self.network.align_corners)
 

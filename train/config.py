@@ -85,6 +85,7 @@ class TrainConfig:
     save_every: int = 200
     precision: str = "auto"
     compile: bool = False
+    cuda_graph: bool = True
     workers: int = 0
 
     target_weight: float = 0.001
@@ -124,6 +125,8 @@ class TrainConfig:
             raise AdventrtError(f"{term} is for segmenters; leave it out of a detector's --method")
         if "er" in self.terms and "minent" not in self.terms:
             raise AdventrtError("er is MinEnt's entropy range; write --method minent+er")
+        if {"guide", "teach"} <= set(self.terms):
+            raise AdventrtError("guide is teach with the guide's labels; leave one of them out")
         if self.teacher and "guide" in self.terms:
             raise AdventrtError("--teacher takes the guide's place; leave guide out of --method")
         if "distill" in self.terms and not self.teacher:

@@ -7,6 +7,7 @@ than the network would itself. It does so once, before the first step, and so ca
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -23,6 +24,7 @@ from ..runtime.files import atomic
 from ..runtime.frames import Rgb, Size
 from ..runtime.images import read_rgb
 from ..runtime.pipeline import mapped
+from ..runtime.ranking import evenly
 from .config import TrainConfig
 from .data.labelled import MaskSet
 from .losses import class_weights, cross_entropy
@@ -50,11 +52,16 @@ class Guide:
         self._config, self._device = config, device
         views = config.steps * config.batch * config.accumulate * rank_count
         self._most_frames = math.ceil(views / _VIEWS_A_FRAME)
+        self._encoder: Any = None
+
+    def load(self) -> None:
+        """`label` calls it when it has work to do."""
+        config = self._config
         try:
-            self._encoder = timm_model(
+            self._encoder = self._encoder or timm_model(
                 config.guide_encoder, config.guide_weights or True, dynamic_img_size=True
-            ).eval()
-            self._patch = self._encoder.patch_embed.patch_size[0]
+            )
+            self._patch: int = self._encoder.patch_embed.patch_size[0]
         except Exception as error:  # timm and the hub's client raise many unrelated types
             raise AdventrtError(
                 f"could not load the guide, {config.guide_encoder}, from "
@@ -64,8 +71,7 @@ class Guide:
 
     def frames_of(self, target: Sequence[Path]) -> list[Path]:
         """Those that it will label, evenly spread."""
-        count = min(len(target), self._most_frames)
-        return [target[index * len(target) // count] for index in range(count)]
+        return evenly(target, self._most_frames)
 
     def _grid(self, size: Size) -> tuple[int, int]:
         scale = max(1 / self._patch, math.sqrt(_FEWEST_PATCHES / math.prod(size)))
@@ -78,7 +84,7 @@ class Guide:
 
     @torch.no_grad()
     def _features(self, pixels: Iterable[Tensor], title: str, count: int) -> Iterator[Tensor]:
-        encoder = self._encoder.to(self._device)
+        encoder = self._encoder.to(self._device).eval()
         mean, std = torch.tensor(normalisation_of(encoder), device=self._device)
         with progress(title, count) as advance:
             for rgb in pixels:
@@ -128,6 +134,7 @@ class Guide:
         path = folder / f"{sha256(ascii(sizes).encode())[:16]}.npy"
         if path.exists():
             return path
+        self.load()
         log.info(f"Guide: {self._config.guide_encoder} labels {len(frames)} target frames")
         head, grid = self._fitted_head(source, label_counts), self._grid(self._config.size)
         pixels = mapped(lambda frame: self._pixels(read_rgb(frame), grid), frames)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..runtime.console import log
+from ..runtime.errors import AdventrtError, reason
 from .data.batches import Batch
 
 Metrics = dict[str, Tensor]
@@ -39,14 +40,21 @@ class Replay:
             return self._unrecorded(passes)
         with torch.cuda.device(self._device):
             if self._graph is None:
-                self._graph = torch.cuda.CUDAGraph()
-                # The loader's thread goes on pinning memory meanwhile.
-                with torch.cuda.graph(
-                    self._graph, stream=self._stream, capture_error_mode="thread_local"
-                ):
-                    self._metrics = passes(self._inputs)
+                self._graph = self._recorded(passes)
             self._graph.replay()
         return {name: value.clone() for name, value in self._metrics.items()}
+
+    def _recorded(self, passes: Passes) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        try:  # thread_local, as the loader's thread goes on pinning memory meanwhile
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._metrics = passes(self._inputs)
+        except RuntimeError as error:
+            raise AdventrtError(
+                f"the step cannot be recorded ({reason(error)}); "
+                "set `cuda_graph = false` in a recipe"
+            ) from error
+        return graph
 
     def _unrecorded(self, passes: Passes) -> Metrics:
         outer = torch.cuda.current_stream(self._device)

@@ -30,7 +30,11 @@ def _optimizer(config: TrainConfig, network: Network) -> torch.optim.Optimizer:
         for is_matrix in (True, False)
     ]
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, fused=True)
+        sgd = torch.optim.SGD(groups, momentum=0.9, fused=True)
+        # Its own buffers would stay unwritten if FP16's scaler skipped the first step.
+        for parameter in (p for group in sgd.param_groups for p in group["params"]):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     return torch.optim.AdamW(groups, fused=True)
 
 
@@ -60,7 +64,7 @@ class Trainer:
         if ranks.count > 1:  # some timm encoders keep layers that their features never reach
             self._shared = DistributedDataParallel(objective, find_unused_parameters=True)
         # A detector's batches differ in their number of boxes, and DDP works between the kernels.
-        repeats = ranks.count == 1 and not self.network.anchor_plan
+        repeats = self.config.cuda_graph and ranks.count == 1 and not self.network.anchor_plan
         self._replay = Replay(device) if device.type == "cuda" and repeats else None
 
     def _rate_factor(self, step: int) -> float:

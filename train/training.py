@@ -1,5 +1,6 @@
 """`train`: check the request and the data, set the run up, and save and score its end."""
 
+import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from ..runtime.bundle import DETECT
 from ..runtime.classes import class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
-from ..runtime.files import atomic, check_output, clear_output, new_folder, remove, write_json
+from ..runtime.files import atomic, check_output, clear_output, new_folder, write_json
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config
@@ -107,6 +108,8 @@ def _run(
     if has_state:
         load_state(trainer, path / runs.STATE)
     elif ranks.leads and not resume:
+        if guide:
+            guide.load()  # so that a failed download leaves an earlier run whole
         clear_output(path, runs.CONTENTS)
         run.save()
     drawn, logits = target, None
@@ -130,7 +133,7 @@ def _run(
         weights = {name: value.contiguous() for name, value in network.state_dict().items()}
         with atomic(path / runs.WEIGHTS) as file:
             file.write_bytes(save(weights))
-        remove(path / runs.GUIDE)
+        shutil.rmtree(path / runs.GUIDE, ignore_errors=True)  # NFS keeps a file that is mapped
         if val:
             report["val"] = score([model], val)
             write_json(path / runs.SCORES, report["val"], runs.FORMAT)

@@ -218,7 +218,7 @@ def test_seeking_gives_the_very_frames_of_a_pass(name, share, open_groups):
         container.mux(stream.encode(None))
     rng = np.random.default_rng(0)
     shares = [assert_sought_frames_are_those_in_order(Path(name), rng) for _ in range(8)]
-    assert np.mean(shares) == pytest.approx(share, abs=0.3 * open_groups)
+    assert np.mean(shares) == share
 
 
 def test_seeking_is_right_in_every_form_of_video(shared):

@@ -52,6 +52,7 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         ('method = "magic"', "unknown method 'magic'"),
         ('method = "er"', "minent\\+er"),
         ('method = "mix+guide"\nteacher = "run"', "leave guide out"),
+        ('method = "guide+teach"', "leave one of them out"),
         ('crop = "40x40"\nmethod = "advent"', "discriminator needs 64"),
         ("steps =", r"r\.toml"),
     ],

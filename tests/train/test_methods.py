@@ -233,3 +233,18 @@ def test_iou_skips_ignored_pixels_and_absent_classes_and_counts_invalid_ones_wro
     report = scores.report()
     assert report["iou"] == {"a": 1 / 2, "b": 1 / 3, "c": None}
     assert (report["miou"], report["error_auroc"]) == (pytest.approx(5 / 12), 1)
+
+
+def test_a_guided_run_reports_the_network_s_class_shares_and_not_the_guide_s():
+    fitted = trainer("guide")
+    with torch.no_grad():
+        fitted.network.decoder.classifier.bias[2] = 100
+    metrics = fitted.train_step([batch()._replace(guide=torch.randn(2, 3, 16, 16))])
+    assert metrics["target_shares"].tolist() == [0, 0, 1]
+
+
+def test_sgd_has_no_momentum_from_a_first_step_that_was_skipped():
+    fitted = trainer("source", optimizer="sgd")
+    fitted._scaler = torch.GradScaler("cpu", init_scale=float("inf"))
+    fitted.train_step([batch()])
+    assert not any(x["momentum_buffer"].any() for x in fitted.optimizers[0].state.values())

@@ -50,7 +50,7 @@ def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
         train(out="halves", **settings)
     with pytest.raises(AdventrtError, match="--resume"):
         evaluate("halves", data=streets / "fog")
-    monkeypatch.delattr(Guide, "_fitted_head")  # its labels were kept
+    monkeypatch.delattr(Guide, "load")  # its labels were kept
     train(resume="halves", device="cpu")
     assert read == [0, 1, 2, 3]
     whole, halves = (load_file(f"{name}/model.safetensors") for name in ("whole", "halves"))

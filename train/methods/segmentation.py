@@ -51,7 +51,8 @@ class SegmentationStep(Step):
         return labels, trust * self.inside
 
     def _weighted_loss(self, rgb: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        return (F.nll_loss(self.predict(rgb)[0], labels, reduction="none") * weights).mean()
+        predicted = self.target if rgb is self.batch.target else self.predict(rgb)
+        return (F.nll_loss(predicted[0], labels, reduction="none") * weights).mean()
 
     def taught_loss(self, rgb: Tensor) -> Tensor:
         return self._weighted_loss(rgb, *self._guesses)

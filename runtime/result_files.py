@@ -1,0 +1,7 @@
+"""The names in a folder of `infer`'s results."""
+
+FRAMES, SUMMARY, EVENTS = "frames.jsonl", "summary.json", "events.jsonl"
+VIDEO, STILL, REPORT = "overlay.mp4", "overlay.png", "report.html"
+BAG, SEGMENTS = "bag", "segments"
+MAPS = ("labels", "entropy")
+CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, STILL, *MAPS, REPORT, BAG, SEGMENTS)
