@@ -1,6 +1,7 @@
 """A run's settings: defaults, then the architecture's recipe, the user's recipe, and flags."""
 
 import difflib
+import re
 import sys
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -30,6 +31,7 @@ _TERMS = (*_PAPER_TERMS, "style", "teach", "mix", "mic", "distill", "guide")
 _PIXELS_ONLY = {"cp", "pseudo", "distill", "guide"}
 _TAUGHT = {"teach", "mix", "mic"}  # they take labels from a teacher
 _SELF_TAUGHT = {"pseudo", *_TAUGHT}
+_TRUTH = re.compile(r"^\s*\w+\s*=\s*(true|false)\b", re.IGNORECASE | re.MULTILINE)
 _SSD300 = "ssd300-vgg16"
 _AT_LEAST_ONE = ("steps", "accumulate", "batch", "loss_stride", "save_every")
 _AT_MOST_ONE = (
@@ -196,7 +198,7 @@ def _converted(key: str, value: Any) -> Any:
         raise AdventrtError(f"{key} is {value!r}; it must be of type {kind.__name__}")
     return (
         value.strip().lower()
-        if isinstance(value, str) and key in (*_CHOICES, "arch", "method")
+        if isinstance(value, str) and key in (*_CHOICES, "arch", "method", "guide_encoder")
         else value
     )
 
@@ -207,11 +209,13 @@ def read_recipe(name: StrPath) -> dict[str, Any]:
     path = shipped.get(str(name), Path(name))
     if not path.is_file():
         raise AdventrtError(f"no recipe {path}; give a TOML file or one of {', '.join(shipped)}")
-    text = read_text(path)
+    text = _TRUTH.sub(lambda setting: setting[0].lower(), read_text(path))
     try:
         settings = tomllib.loads(text)
         if not settings:
             raise ValueError("it holds no setting; fill it in, or leave out --recipe")
+        if len(set(map(str.lower, settings))) < len(settings):
+            raise ValueError("it gives one key twice, in different letter case; remove one")
         return {key.lower(): _converted(key.lower(), value) for key, value in settings.items()}
     except (ValueError, AdventrtError) as error:
         raise AdventrtError(f"{path}: {reason(error)}") from error

@@ -35,10 +35,11 @@ def test_the_default_downloads_no_guide_for_a_run_that_avoids_the_hub(flags, gui
 
 def test_a_recipe_saved_on_windows_reads_the_same():
     Path("r.toml").write_bytes(
-        b'\xef\xbb\xbfMethod = " MinEnt "\r\n\r\nsize = "320X160"\r\nlr = 1\r\n'
+        b'\xef\xbb\xbfMethod = " MinEnt "\r\n\r\nsize = "320X160"\r\nlr = 1\r\n Compile = True'
     )
     config = resolve_config("r.toml", {})
     assert (config.method, config.size, config.lr) == ("minent", (320, 160), 1.0)
+    assert config.compile
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,7 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         ('method = "mix+guide"\nteacher = "run"', "leave guide out"),
         ('method = "guide+teach"', "leave one of them out"),
         ('crop = "40x40"\nmethod = "advent"', "discriminator needs 64"),
+        ("steps = 1\nSteps = 2", "one key twice"),
         ("steps =", r"r\.toml"),
     ],
 )
