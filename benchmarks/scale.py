@@ -76,7 +76,7 @@ def network(frames: int) -> float:
 def decoding(*clips: str) -> float:
     def decode(clip: str) -> None:
         with av.open(clip) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             deque(container.decode(video=0), 0)
 
     return on_every_core(decode, clips)

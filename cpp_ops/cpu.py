@@ -17,7 +17,15 @@ from .arguments import (
     ResizeArgs,
     StatisticsArgs,
 )
-from .plans import Filter, Shape, colour_plan, entropy_plan, overlay_plan, resize_plan
+from .plans import (
+    Filter,
+    Shape,
+    colour_plan,
+    entropy_plan,
+    overlay_plan,
+    packed_colours,
+    resize_plan,
+)
 
 _spec = find_spec("._cpu_kernels", __package__)
 if _spec is None:
@@ -150,7 +158,7 @@ def draw_overlay(
         **_maps(labels, entropy),
         **overlay_plan(labels.shape, panel, len(canvas) * 2 // 3),
         "picture": np.ascontiguousarray(picture),
-        "colours": np.ascontiguousarray(colours, np.uint8),
+        "colours": packed_colours(colours),
         "canvas": canvas,
     }
     _run("overlay", OverlayArgs, fields, items=panel[0] // 2, pixels=canvas.size, threads=threads)

@@ -17,7 +17,16 @@ from .arguments import (
     StatisticsArgs,
 )
 from .device import BLOCK_THREADS, Device, Work
-from .plans import Filter, Plan, Shape, colour_plan, entropy_plan, overlay_plan, resize_plan
+from .plans import (
+    Filter,
+    Plan,
+    Shape,
+    colour_plan,
+    entropy_plan,
+    overlay_plan,
+    packed_colours,
+    resize_plan,
+)
 
 TOTALS_BYTES = 8 * math.prod(TOTALS_SHAPE)
 _RUN_ROWS, _COLUMN_ROWS = 9, 32  # kRunRows and kColumnRows in kernels.cu
@@ -101,7 +110,8 @@ class GpuKernels:
         canvas: int,
         canvas_height: int,
     ) -> Work:
-        plan = overlay_plan(shape, panel, canvas_height) | {"colours": colours, "canvas": canvas}
+        plan = overlay_plan(shape, panel, canvas_height) | {"canvas": canvas}
+        plan["colours"] = packed_colours(colours)
         block = self._block(OverlayArgs, plan, picture=picture, labels=labels, entropy=entropy)
         return self._launcher("overlay", panel[1] // 2, panel[0] // 2, block)
 

@@ -130,6 +130,10 @@ def overlay_plan(shape: Shape, panel: Shape, canvas_height: int) -> Plan:
     }
 
 
+def packed_colours(rgb: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    return np.asarray(rgb @ np.array([1, 1 << 8, 1 << 16]), np.uint32)
+
+
 def colour_plan(shape: Shape, red_share: float, blue_share: float, full_range: bool) -> Plan:
     """YUV to RGB, for the matrix whose luma has these shares of red and blue."""
     if shape[0] % 2 or shape[1] % 2:

@@ -6,6 +6,7 @@ from functools import cached_property
 from time import monotonic
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -197,4 +198,5 @@ class Result:
 def to_levels(entropy: NDArray[Any]) -> NDArray[np.uint16]:
     if entropy.dtype == np.uint16:
         return entropy
-    return np.asarray(entropy * np.float32(65535) + np.float32(0.5), np.uint16)
+    levels = cv2.addWeighted(entropy, 65535, entropy, 0, 0, dtype=cv2.CV_16U)  # in one pass
+    return np.asarray(levels, np.uint16).reshape(entropy.shape)

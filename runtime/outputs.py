@@ -92,7 +92,7 @@ class OutputFolder:
             self._video.write(video_frame(result.overlay), result.time - self.start)
             if self._plan.still:
                 with atomic(self.path / STILL) as file:
-                    video_frame(result.overlay).to_image().save(file)
+                    video_frame(result.overlay).to_image().save(file, compress_level=1)
         if self._bag:
             self._bag.write(result, encoded.pngs)
         self._write_line(json.dumps(encoded.record).encode() + b"\n")

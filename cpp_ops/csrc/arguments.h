@@ -52,7 +52,7 @@ struct OverlayArgs {
     const void* entropy;
     const int* row_of;     // the map row under each panel row
     const int* column_of;  // the map column under each panel column
-    const u8* colours;     // 256 x 3 by label, then 256 x 3 by entropy level
+    const unsigned* colours;  // 0xBBGGRR: 256 by label, then 256 by entropy level
     u8* canvas;            // YUV 4:2:0 planes, canvas_height x 2 * panel_width
     int width, panel_height, panel_width, canvas_height;
 };

@@ -54,7 +54,8 @@ void resize_row(const ResizeArgs& a, int y, float* line) {
 
 // Two canvas rows. The arguments are copied, so that byte stores cannot alias them.
 void overlay_rows(const OverlayArgs a, int pair) {
-    for (int x = 0; x < a.panel_width; x += 2) draw_overlay_block<float>(a, 2 * pair, x);
+    constexpr int kColumns = 256;
+    for (int x = 0; x < a.panel_width; x += kColumns) draw_overlay_block<float, kColumns>(a, 2 * pair, x);
 }
 
 // Every kSlots-th row, into a slot of its own.

@@ -88,7 +88,7 @@ extern "C" __global__ void yuv_to_rgb(const ColourArgs a) {
 
 extern "C" __global__ void overlay(const OverlayArgs a) {
     const int x = 2 * thread_x();
-    if (x < a.panel_width) draw_overlay_block<u16>(a, 2 * blockIdx.y, x);
+    if (x < a.panel_width) draw_overlay_block<u16, 2>(a, 2 * blockIdx.y, x);
 }
 
 // A thread walks down a column and touches the counts only where the label changes.

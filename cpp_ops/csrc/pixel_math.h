@@ -81,35 +81,49 @@ PIXEL_FN void yuv_to_levels(const ColourArgs& a, V y, V u, V v, V (&rgb)[3]) {
     rgb[2] = rounded_level(y + a.blue_u * u);
 }
 
-// Stores a 2x2 block of RGB as limited-range BT.709, in 16-bit fixed point.
-PIXEL_FN void store_yuv_block(const int (&rgb)[4][3], u8* canvas, int height, int width, int y, int x) {
-    int red = 0, green = 0, blue = 0;
-    for (int i = 0; i < 4; ++i) {
-        const int luma = 11966 * rgb[i][0] + 40254 * rgb[i][1] + 4064 * rgb[i][2];
-        canvas[(y + i / 2) * width + x + i % 2] = u8(16 + ((luma + (1 << 15)) >> 16));
-        red += rgb[i][0], green += rgb[i][1], blue += rgb[i][2];
-    }
-    u8* u = canvas + height * width + y / 2 * (width / 2) + x / 2;
-    const int centre = (128 << 18) + (1 << 17);
-    u[0] = u8((centre - 6596 * red - 22188 * green + 28784 * blue) >> 18);
-    u[height * width / 4] = u8((centre + 28784 * red - 26145 * green - 2639 * blue) >> 18);
+// The overlay's colours are packed as 0xBBGGRR, so that one operation serves all three channels.
+typedef unsigned Colour;
+
+// One pixel of both panels: labels over the picture on the left, entropy on the right.
+template <class Entropy>
+PIXEL_FN void colour_panels(const OverlayArgs& a, long row, long column, Colour& left, Colour& right) {
+    const long at = long(a.row_of[row]) * a.width + a.column_of[column];
+    const u8* pixel = a.picture + (row * a.panel_width + column) * 3;
+    const Colour seen = pixel[0] | pixel[1] << 8 | pixel[2] << 16, tint = a.colours[a.labels[at]];
+    left = (seen | tint) - ((seen ^ tint) >> 1 & 0x7f7f7f);  // each channel's mean, rounded up
+    right = a.colours[256 + (fixed_point(static_cast<const Entropy*>(a.entropy)[at]) >> 8)];
 }
 
-// One 2x2 block of both panels: labels over the picture on the left, entropy on the right.
-template <class Entropy>
-PIXEL_FN void draw_overlay_block(const OverlayArgs& a, int y, int x) {
-    int blend[4][3], heat[4][3];
-    for (int i = 0; i < 4; ++i) {
-        const int row = y + i / 2, column = x + i % 2;
-        const int at = a.row_of[row] * a.width + a.column_of[column];
-        const u8* pixel = a.picture + (row * a.panel_width + column) * 3;
-        const u8* label_colour = a.colours + a.labels[at] * 3;
-        const int level = fixed_point(static_cast<const Entropy*>(a.entropy)[at]) >> 8;
-        for (int k = 0; k < 3; ++k) {
-            blend[i][k] = (pixel[k] + label_colour[k] + 1) >> 1;
-            heat[i][k] = a.colours[(256 + level) * 3 + k];
-        }
+PIXEL_FN u8 luma_of(Colour c) {
+    return u8(16 + ((11966 * (c & 255) + 40254 * (c >> 8 & 255) + 4064 * (c >> 16) + (1 << 15)) >> 16));
+}
+
+// Stores two rows of colours, from column x, as limited-range BT.709 in 16-bit fixed point.
+PIXEL_FN void store_yuv(const OverlayArgs& a, const Colour* upper, const Colour* lower, int count, int y, int x) {
+    const long width = 2 * a.panel_width, area = a.canvas_height * width;
+    u8* const __restrict luma = a.canvas + y * width + x;
+    u8* const __restrict u = a.canvas + area + y / 2 * (width / 2) + x / 2;
+    u8* const __restrict v = u + area / 4;
+    for (long i = 0; i < count; ++i) luma[i] = luma_of(upper[i]);
+    for (long i = 0; i < count; ++i) luma[width + i] = luma_of(lower[i]);
+    for (long i = 0; i < count / 2; ++i) {
+        const auto sum = [&](Colour mask) {
+            return (upper[2 * i] & mask) + (upper[2 * i + 1] & mask) + (lower[2 * i] & mask) + (lower[2 * i + 1] & mask);
+        };
+        const int red = sum(0xff00ff) & 0xffff, green = sum(0xff00) >> 8, blue = sum(0xff00ff) >> 16;
+        const int centre = (128 << 18) + (1 << 17);
+        u[i] = u8((centre - 6596 * red - 22188 * green + 28784 * blue) >> 18);
+        v[i] = u8((centre + 28784 * red - 26145 * green - 2639 * blue) >> 18);
     }
-    store_yuv_block(blend, a.canvas, a.canvas_height, 2 * a.panel_width, y, x);
-    store_yuv_block(heat, a.canvas, a.canvas_height, 2 * a.panel_width, y, a.panel_width + x);
+}
+
+// Two rows of both panels, for up to kColumns from x. Look-ups come first, so the rest vectorises.
+template <class Entropy, int kColumns>
+PIXEL_FN void draw_overlay_block(const OverlayArgs& a, int y, int x) {
+    const int count = kColumns == 2 || x + kColumns <= a.panel_width ? kColumns : a.panel_width - x;
+    Colour left[2][kColumns], right[2][kColumns];
+    for (int row = 0; row < 2; ++row)
+        for (long i = 0; i < count; ++i) colour_panels<Entropy>(a, y + row, x + i, left[row][i], right[row][i]);
+    store_yuv(a, left[0], left[1], count, y, x);
+    store_yuv(a, right[0], right[1], count, y, a.panel_width + x);
 }
