@@ -74,7 +74,6 @@ def kernel(device: Device) -> Iterator[Row]:
 def frames(scratch: Path) -> Iterator[Row]:
     weights, rgb = seeded_deeplab(scratch / "deeplab.pth"), pattern_frame(Size(*SHAPE[::-1]), 0)
     network = load_checkpoint(weights).network.cuda().to(memory_format=torch.channels_last)
-    network.layer6.forward = network.layer6.as_written
     torch.backends.cudnn.benchmark = True
 
     @torch.inference_mode()
@@ -110,7 +109,7 @@ def frames(scratch: Path) -> Iterator[Row]:
 
 def training() -> Iterator[Row]:
     ours, plain = both_sides().values()
-    yield "AdvEnt step of DeepLab-v2", f"{1e3 * ours:.1f} ms", ""
+    yield "AdvEnt step of DeepLab-v2, as a CUDA graph", f"{1e3 * ours:.1f} ms", ""
     yield "A plain eager loop against it", f"{plain / ours:.1f}x", "2x"
 
 

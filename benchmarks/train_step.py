@@ -70,7 +70,7 @@ def plain(batch: Batch) -> Callable[[], object]:
 
 def ours(batch: Batch) -> Callable[[], object]:
     tune_for_training(DEVICE)
-    config = resolve_config("gta5-resnet101-advent", {})
+    config = resolve_config("gta5-resnet101-advent", {"cuda_graph": True})
     trainer = Trainer(
         Objective(config, build_network(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
     )

@@ -173,7 +173,6 @@ def deeplab(video: Path, scratch: Path) -> None:
     int8 = wholly_int8(Bundle.open(fp32), video, scratch / "int8")
     races = {p: Race(b, video, 2 * THREADS, scratch) for p, b in (("FP32", fp32), ("INT8", int8))}
     network = load_checkpoint(weights).network.to(memory_format=torch.channels_last)
-    network.layer6.forward = network.layer6.as_written
 
     @torch.inference_mode()
     def eager(rgb: np.ndarray) -> Maps:

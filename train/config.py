@@ -87,7 +87,7 @@ class TrainConfig:
     save_every: int = 200
     precision: str = "auto"
     compile: bool = False
-    cuda_graph: bool = True
+    cuda_graph: bool = False
     workers: int = 0
 
     target_weight: float = 0.001

@@ -11,7 +11,6 @@ from ...cpp_ops.device import Device
 from ..bundle import TORCH_PROGRAM, Bundle
 from ..errors import AdventrtError, reason
 from . import CpuNetwork, GpuNetwork
-from .torch_fusion import fuse_convolutions
 
 _WARM_UP_RUNS = 3  # cuDNN picks its algorithms and allocates, which a graph cannot record
 
@@ -30,8 +29,6 @@ def load_network(
             f"PyTorch {torch.__version__} cannot load {bundle.path / TORCH_PROGRAM} "
             f"({reason(error)}); export it again on this machine"
         ) from error
-    if place.type == "cuda":
-        fuse_convolutions(module)
     module.requires_grad_(False)
     module.to(place, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return lambda rgb: module(rgb.permute(0, 3, 1, 2).to(dtype))

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from adventrt.runtime.backends.torch_fusion import fuse_convolutions
 from adventrt.train import train
 from adventrt.train.config import TrainConfig
 from adventrt.train.data.batches import Batch
 from adventrt.train.methods import Objective
 from adventrt.train.networks import build_network
-from adventrt.train.networks.deeplab import Bottleneck
 from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
 
@@ -24,12 +22,15 @@ def real_gpu(device):
 def losses(method, *, replayed, prepare=id):
     torch.manual_seed(0)
     config = TrainConfig(
-        method=method, steps=10, precision="fp32", self_training_start=0.5, lr=1e-4
+        method=method,
+        cuda_graph=replayed,
+        steps=10,
+        precision="fp32",
+        self_training_start=0.5,
+        lr=1e-4,
     )
     prepare(network := build_network("resnet18", 3))
     trainer = Trainer(Objective(config, network, np.array([6, 3, 1])), Ranks(torch.device("cuda")))
-    if not replayed:
-        trainer._replay = None
     generator, found = torch.Generator().manual_seed(0), []
     for step in range(config.steps):
         views = torch.randint(25 * step + 9, (4, 2, 64, 64, 3), generator=generator).byte()
@@ -56,8 +57,13 @@ def test_a_network_that_waits_for_the_gpu_trains_without_a_graph(caplog):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"method": "advent", "precision": "fp16"}, {"task": "detect", "method": "style+teach"}],
-    ids=["default", "fp16", "detector"],
+    [
+        {},
+        {"cuda_graph": True},
+        {"method": "advent", "precision": "fp16"},
+        {"task": "detect", "method": "style+teach"},
+    ],
+    ids=["default", "graph", "fp16", "detector"],
 )
 def test_a_whole_run_learns(settings, streets, box_streets, tiny_guide):
     data = box_streets if "task" in settings else streets / "clear"
@@ -68,15 +74,3 @@ def test_a_whole_run_learns(settings, streets, box_streets, tiny_guide):
     assert (
         report["val"]["map50"] > 0.02 if "task" in settings else report["val"]["iou"]["road"] > 0.7
     )
-
-
-def test_fused_convolutions_give_the_same_answer():
-    block = Bottleneck(32, 16, 1, 2).eval()
-    for number in "123":
-        block.set_submodule(f"bn{number}", torch.nn.Identity())
-    x = torch.randn(1, 32, 17, 33)
-    module = torch.export.export(block, (x,)).module()
-    fuse_convolutions(module)
-    assert module.code.count("torch.cudnn_convolution") == 3
-    with torch.no_grad():
-        torch.testing.assert_close(module.cuda()(x.cuda()).cpu(), block.cpu()(x), atol=5e-3, rtol=0)

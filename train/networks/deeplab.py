@@ -11,7 +11,7 @@ from .pretrained import IMAGENET_STD, Pretrained, timm_model
 
 MEAN_RGB = (122.67891434, 116.66876762, 104.00698793)
 HEAD_DILATIONS = (6, 12, 18, 24)
-_TENSOR_CORE_STEP = 8  # channels
+_VECTOR = 8  # channels
 
 
 class Bottleneck(nn.Module):
@@ -53,8 +53,7 @@ class AtrousHead(nn.Module):
         self.conv2d_list = nn.ModuleList(branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        # An ONNX graph is rewritten later, as suits the runtime that it is for.
-        return self.as_written(x) if torch.onnx.is_in_onnx_export() else self._as_one_product(x)
+        return self._as_one_product(x) if self.training and x.is_cpu else self.as_written(x)
 
     def as_written(self, x: Tensor) -> Tensor:
         first, *others = (branch(x) for branch in self.conv2d_list)
@@ -62,10 +61,10 @@ class AtrousHead(nn.Module):
         return logits
 
     def _as_one_product(self, x: Tensor) -> Tensor:
-        """All 36 taps at once, then shifted and added. Convolutions this narrow run badly."""
+        """All 36 taps at once, then shifted. A CPU is slow to differentiate narrow convolutions."""
         weights, biases = zip(*(branch.parameters() for branch in self.conv2d_list), strict=True)
         by_tap = torch.cat(weights).flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2)
-        aligned = F.pad(by_tap, (0, 0, 0, -len(by_tap) % _TENSOR_CORE_STEP))
+        aligned = F.pad(by_tap, (0, 0, 0, -len(by_tap) % _VECTOR))
         taps = F.conv2d(x, aligned[..., None, None])[:, : len(by_tap)].flatten(2)
         logits = torch.stack(biases).sum(0)[:, None, None]
         for columns, d in zip(taps.chunk(len(weights), 1), HEAD_DILATIONS, strict=True):
