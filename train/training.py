@@ -133,7 +133,8 @@ def _run(
         weights = {name: value.contiguous() for name, value in network.state_dict().items()}
         with atomic(path / runs.WEIGHTS) as file:
             file.write_bytes(save(weights))
-        shutil.rmtree(path / runs.GUIDE, ignore_errors=True)  # NFS keeps a file that is mapped
+        if "guide" in config.terms:  # NFS would refuse, as the file is still mapped
+            shutil.rmtree(path / runs.GUIDE, ignore_errors=True)
         if val:
             report["val"] = score([model], val)
             write_json(path / runs.SCORES, report["val"], runs.FORMAT)

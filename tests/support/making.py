@@ -106,7 +106,7 @@ def untrained_run(path, **settings):
     from adventrt.train.networks import build_network
     from adventrt.train.runs import WEIGHTS, Run
 
-    run = Run(Path(path), TrainConfig(**settings), ("first", "second"))
+    run = Run(Path(path), TrainConfig(method="source", **settings), ("first", "second"))
     run.path.mkdir()
     run.save()
     save_file(build_network(run.config.arch, 2, run.config.task).state_dict(), run.path / WEIGHTS)
