@@ -26,6 +26,7 @@ from ..runtime.images import read_rgb
 from ..runtime.pipeline import mapped
 from ..runtime.ranking import evenly
 from .config import TrainConfig
+from .data.batches import weighted_choice
 from .data.labelled import MaskSet
 from .losses import class_weights, cross_entropy
 from .networks.pretrained import normalisation_of, timm_model
@@ -41,8 +42,7 @@ def _covering(label_counts: NDArray[np.int64], count: int) -> list[int]:
     rng, odds = np.random.default_rng(0), np.sqrt(label_counts)
     chosen: list[int] = []
     while len(chosen) < count and (left := np.flatnonzero(odds.any(0))).size:
-        column = odds[:, left[len(chosen) % len(left)]]
-        chosen.append(int(rng.choice(len(column), p=column / column.sum())))
+        chosen.append(weighted_choice(odds[:, left[len(chosen) % len(left)]], rng))
         odds[chosen[-1]] = 0
     return chosen
 

@@ -52,7 +52,7 @@ def _shuffled(seed: int, stream: int, epoch: int, count: int) -> NDArray[np.int6
     return default_rng((seed, _ORDER, stream, epoch)).permutation(count)
 
 
-def _weighted(odds: NDArray[Any], rng: Generator) -> int:
+def weighted_choice(odds: NDArray[Any], rng: Generator) -> int:
     return int(rng.choice(len(odds), p=odds / odds.sum()))
 
 
@@ -116,8 +116,8 @@ class Batches(Dataset[list[Batch] | AdventrtError]):
         """A frame, and the rare class that it was drawn for, if any."""
         rng = default_rng((self.config.seed, stream, number))
         if stream in self._counts and rng.random() < self.config.rare_class_crops:
-            rare = _weighted(self._rarity[stream], rng)
-            return _weighted(np.sqrt(self._counts[stream][:, rare]), rng), rare, rng
+            rare = weighted_choice(self._rarity[stream], rng)
+            return weighted_choice(np.sqrt(self._counts[stream][:, rare]), rng), rare, rng
         order = _shuffled(self.config.seed, stream, number // count, count)
         return int(order[number % count]), None, rng
 
@@ -147,7 +147,9 @@ class Batches(Dataset[list[Batch] | AdventrtError]):
     def _target_sample(self, number: int) -> tuple[NDArray[Any], ...]:
         index, rare, rng = self._draw(_TARGET, number, len(self.target))
         size, logits = self.config.size, None if self.guide is None else self.guide[index]
-        focus = None if logits is None else _place_on(logits.argmax(0), rare, size, rng)
+        focus = None
+        if logits is not None and rare is not None:
+            focus = _place_on(logits.argmax(0), rare, size, rng)
         clean, view = self._view(read_rgb(self.target[index]), size, rng, focus)
         padding = view.of_mask(np.zeros(size.shape, np.uint8)) == IGNORE
         sample = random_look(clean, None, self.strength, rng), clean, padding
