@@ -15,9 +15,9 @@ from torchvision.models.detection import ssd300_vgg16
 
 from adventrt.export import export
 from adventrt.runtime import Predictor
-from adventrt.runtime.boxes import MIN_SCORE
 from adventrt.runtime.bundle import Bundle
-from adventrt.runtime.sources import open_source
+from adventrt.runtime.compute.boxes import MIN_SCORE
+from adventrt.runtime.media.sources import open_source
 from adventrt.train.checkpoints import Checkpoint
 from adventrt.train.config import resolve_config
 from adventrt.train.networks import build_network

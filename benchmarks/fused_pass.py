@@ -11,7 +11,7 @@ from peers import FORMS, RUNTIMES, logits_only, torch_maps, with_maps
 
 from adventrt.cpp_ops import entropy_map
 from adventrt.runtime import Predictor
-from adventrt.runtime.sources import open_source
+from adventrt.runtime.media.sources import open_source
 
 SHAPE = (1080, 1920)
 

@@ -22,8 +22,8 @@ from adventrt.cpp_ops.device import Device, DeviceError, Work, open_device
 from adventrt.cpp_ops.gpu import GpuKernels, in_order
 from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor
-from adventrt.runtime.backends import MODULES
-from adventrt.runtime.bench import pattern_frame
+from adventrt.runtime.commands.bench import pattern_frame
+from adventrt.runtime.compute.backends import MODULES
 from adventrt.runtime.frames import Frame, Size
 from adventrt.train.checkpoints import load_checkpoint
 

@@ -12,7 +12,7 @@ from adventrt.export.graphs import convolutions, tensor_shapes, tidied
 from adventrt.export.int8 import quantise
 from adventrt.export.rewrites import widen_atrous_heads
 from adventrt.export.tracing import to_onnx
-from adventrt.runtime.backends.ort import open_session
+from adventrt.runtime.compute.backends.ort import open_session
 from adventrt.runtime.frames import Size
 from adventrt.train.networks import DEEPLAB, build_network
 

@@ -28,9 +28,9 @@ from adventrt.export import export
 from adventrt.runtime import Predictor, infer, mine
 from adventrt.runtime.bundle import ONNX, Bundle
 from adventrt.runtime.frames import Size
-from adventrt.runtime.pipeline import mapped
-from adventrt.runtime.sources import open_source
-from adventrt.runtime.video_writer import VideoWriter, from_rgb
+from adventrt.runtime.media.sources import open_source
+from adventrt.runtime.media.video_writer import VideoWriter, from_rgb
+from adventrt.runtime.workers import mapped
 from adventrt.train import evaluate, train
 from adventrt.train.data.streets import draw_street, write_streets
 

@@ -14,9 +14,9 @@ from faults import FAULTS
 from measuring import data, print_table
 
 from adventrt.runtime import Predictor, ShiftAlarm, infer, mine
+from adventrt.runtime.baseline import Baseline
 from adventrt.runtime.frames import Frame
-from adventrt.runtime.sources import open_source
-from adventrt.runtime.statistics import Baseline
+from adventrt.runtime.media.sources import open_source
 from adventrt.train.data.layouts import open_labelled
 
 CLIPS = {"highway-540p.mp4": (3.0, 5.0), "highway-720p.mp4": (0.4, 1.5)}  # each fault's stretch

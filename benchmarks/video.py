@@ -24,11 +24,11 @@ from adventrt.cpp_ops import resize
 from adventrt.export import export
 from adventrt.runtime import Predictor
 from adventrt.runtime.bundle import ONNX, Bundle
-from adventrt.runtime.overlay import OverlayLayout
-from adventrt.runtime.pipeline import Workers
-from adventrt.runtime.recording import Options, Recorder
-from adventrt.runtime.sources import open_source
-from adventrt.runtime.video_writer import VideoWriter, video_frame
+from adventrt.runtime.compute.overlay import OverlayLayout
+from adventrt.runtime.media.sources import open_source
+from adventrt.runtime.media.video_writer import VideoWriter, video_frame
+from adventrt.runtime.results.recording import Options, Recorder
+from adventrt.runtime.workers import Workers
 from adventrt.train.checkpoints import load_checkpoint
 
 Maps = tuple[np.ndarray, np.ndarray]

@@ -7,11 +7,12 @@ import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from ..cpp_ops import resize
+from ..runtime.baseline import Baseline
 from ..runtime.bundle import OUTPUT, SEGMENT, Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
-from ..runtime.ranking import evenly
-from ..runtime.statistics import Baseline
+from ..runtime.monitor.ranking import evenly
+from ..runtime.monitor.statistics import measure_baseline
 from ..train.data.labelled import MaskSet
 from ..train.uncertainty import PixelSample
 from .graphs import clone, producers, tidied
@@ -58,7 +59,7 @@ def baseline_of(
     if not samples.real or interface.task != SEGMENT:
         return None
     frames = samples.calibration + samples.check
-    return Baseline.of(frames, run_graph(model, target), interface.align_corners)
+    return measure_baseline(frames, run_graph(model, target), interface.align_corners)
 
 
 def with_temperature(model: ModelProto, temperature: float) -> ModelProto:

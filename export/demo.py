@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import AdventrtError, infer
-from ..runtime.addresses import StrPath
-from ..runtime.files import new_folder
+from ..runtime.files import StrPath, new_folder
 from ..runtime.frames import Size
-from ..runtime.video_writer import VideoWriter, from_rgb
+from ..runtime.media.video_writer import VideoWriter, from_rgb
 from ..train import train
 from ..train.data.streets import drive
 from .exporting import export

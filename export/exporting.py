@@ -10,17 +10,16 @@ from onnx import ModelProto
 
 from ..cpp_ops.device import DeviceError, open_device
 from ..runtime import bundle as bundles
-from ..runtime.addresses import StrPath
+from ..runtime.baseline import Baseline
 from ..runtime.bundle import ONNX, OUTPUT, SEGMENT, TORCH_PROGRAM, Bundle, sha256
 from ..runtime.classes import class_colours
+from ..runtime.compute.engine_builder import RTX, import_tensorrt
+from ..runtime.compute.engines import build_engine
 from ..runtime.console import log
-from ..runtime.engine_builder import RTX, import_tensorrt
-from ..runtime.engines import build_engine
 from ..runtime.errors import AdventrtError
-from ..runtime.files import check_output, clear_output, new_folder, scratch_beside
+from ..runtime.files import StrPath, check_output, clear_output, new_folder, scratch_beside
 from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
-from ..runtime.statistics import Baseline
 from ..train.data.layouts import open_labelled
 from ..train.runs import newest_run
 from .calibration import ERROR_RATE, baseline_of, calibration_of, sample_pixels, with_temperature

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cpp_ops import entropy_map
-from ..runtime.boxes import MIN_SCORE, NMS_IOU, anchor_scores, detect
 from ..runtime.bundle import CORNER_ROWS, DETECT, Interface
+from ..runtime.compute.boxes import MIN_SCORE, NMS_IOU, anchor_scores, detect
 from ..runtime.frames import Logits
 from ..train.metrics import Scores
 

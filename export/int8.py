@@ -10,7 +10,7 @@ from onnxruntime.quantization.calibrate import TensorsData
 
 from ..runtime.console import progress
 from ..runtime.frames import Logits, Rgb
-from ..runtime.ranking import evenly
+from ..runtime.monitor.ranking import evenly
 from .graphs import clone, convolutions, producers, tensor_shapes, tidied
 from .parity import run_graph
 from .ranges import Ranges

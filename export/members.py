@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from ..runtime.addresses import StrPath
+from ..runtime.baseline import Baseline
 from ..runtime.bundle import ONNX, Bundle, Interface, is_bundle, model_path
 from ..runtime.errors import AdventrtError
+from ..runtime.files import StrPath
 from ..runtime.frames import Size
-from ..runtime.statistics import Baseline
 from ..train.runs import read_baseline
 from .graphs import tidied
 from .parity import Network, run_graph

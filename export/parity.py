@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from ..runtime.backends.ort import open_session
 from ..runtime.bundle import INPUT
+from ..runtime.compute.backends.ort import open_session
 from ..runtime.frames import Logits, Rgb
 from .graphs import tensor_types
 from .half import with_explicit_rounding

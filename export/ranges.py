@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
 
-from ..runtime.backends.ort import open_session
 from ..runtime.bundle import INPUT
+from ..runtime.compute.backends.ort import open_session
 from ..runtime.console import progress
 from ..runtime.frames import Rgb
 from .graphs import clone, tensor_types

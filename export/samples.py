@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from ..cpp_ops import resize
-from ..runtime.addresses import StrPath
 from ..runtime.bundle import Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
+from ..runtime.files import StrPath
 from ..runtime.frames import Rgb
-from ..runtime.ranking import evenly
-from ..runtime.sources import ImageSequence, Source, open_source, videos_in
+from ..runtime.media.sources import ImageSequence, Source, open_source, videos_in
+from ..runtime.monitor.ranking import evenly
 from ..train.data.labelled import MaskSet
 from ..train.data.streets import draw_street
 

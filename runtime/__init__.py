@@ -1,10 +1,10 @@
 """Running a bundle on frames and video. Nothing here needs PyTorch."""
 
-from .alarm import ShiftAlarm
+from .commands.inference import infer
+from .commands.mining import mine
 from .errors import AdventrtError
 from .frames import Result
-from .inference import infer
-from .mining import mine
+from .monitor.alarm import ShiftAlarm
 from .predictor import Predictor
 
 __all__ = ["AdventrtError", "Predictor", "Result", "ShiftAlarm", "infer", "mine"]

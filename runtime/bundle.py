@@ -7,12 +7,11 @@ from typing import Any, get_args
 
 from ..cpp_ops.arguments import MAX_CLASSES
 from ..cpp_ops.plans import Filter
-from .addresses import StrPath
+from .baseline import Baseline
 from .classes import Colour
 from .errors import AdventrtError, reason
-from .files import newest_with, read_json, write_json
+from .files import StrPath, newest_with, read_json, write_json
 from .frames import Size
-from .statistics import Baseline
 
 FORMAT = 1
 MANIFEST, ONNX, TORCH_PROGRAM, ENGINES = "model.json", "model.onnx", "model.pt2", "engines"
@@ -22,6 +21,8 @@ SEGMENT, DETECT = TASKS = "segment", "detect"
 CORNER_ROWS = 4
 """A detector gives (5 + C) x 1 x anchors: corners, the background's logit, then the classes'."""
 STARTER = Path(__file__).with_name("starter")
+STARTER_FP16 = STARTER / "fp16"
+"""The same model, checked and calibrated in FP16, which a GPU runs in its place."""
 BUNDLES = Path("bundles")
 
 
@@ -56,8 +57,11 @@ class Bundle:
     sha256: dict[str, str]
     """By file name."""
     precision: str
+    """bf16 is the one that is not in the graph: that is FP32, and OpenVINO lowers it."""
     target: str
     """What the graph is laid out for: "any", "cpu" or "tensorrt"."""
+    backend: str = ""
+    """The back end that `export --precision auto` chose, which `auto` then tries first."""
     notice: str = ""
     """Shown whenever the model is named, such as its terms of use."""
     receipt: dict[str, Any] = field(default_factory=dict)
@@ -131,6 +135,7 @@ class Bundle:
                 colours=colours,
                 logits_size=Size(*map(int, content["logits_size"])),
                 sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
+                backend=str(content.get("backend", "")),
                 receipt=dict(content["receipt"]),
                 baseline=Baseline.from_content(baseline) if baseline else None,
                 calibration=calibration

@@ -1,6 +1,7 @@
 """Messages and progress bars. Both go to standard error; standard output is for results."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -9,11 +10,17 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
 log = logging.getLogger("adventrt")
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """With the characters that would steer a terminal spelled out, as `\\x1b`."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _console.print(record.getMessage())
+        _console.print(printable(record.getMessage()))
 
 
 def show_messages() -> None:
@@ -41,7 +48,7 @@ def progress(
 ) -> Iterator[Callable[[], None]]:
     """Show a bar, and yield the function that advances it by one. Threads share a `display`."""
     with nullcontext(display) if display else progress_display() as bars:
-        task = bars.add_task(description, total=total, completed=done)
+        task = bars.add_task(printable(description), total=total, completed=done)
         try:
             yield lambda: bars.advance(task)
         finally:

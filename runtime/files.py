@@ -1,5 +1,6 @@
 """Writing that never leaves half a file or mixes with earlier results, and versioned JSON."""
 
+import fcntl
 import itertools
 import json
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from .errors import AdventrtError, reason
+
+StrPath = str | os.PathLike[str]
 
 
 def user_cache() -> Path:
@@ -52,7 +55,7 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         found = int(content.pop("format"))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise AdventrtError(
             f"{path} is missing or damaged ({reason(error)}); copy or create it again"
         ) from error
@@ -67,6 +70,34 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
 def numbered(name: str) -> Iterator[str]:
     """`name`, `name-2`, `name-3`..."""
     return (f"{name}-{number}" if number > 1 else name for number in itertools.count(1))
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Path]:
+    """Own `folder` for the block, or raise if another run does. Check its contents after this.
+
+    The claim is a lock that the system drops with the process, so none outlives a kill. Folders
+    that it had to make are removed if nothing was written to them.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise AdventrtError(f"{folder} is a file; --out takes a folder")
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(handle)
+        raise AdventrtError(
+            f"another run is writing to {folder}; wait for it, or choose another --out"
+        ) from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
+        os.close(handle)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """A frame on its way in, and the result that comes out."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -11,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cpp_ops.cpu import yuv_to_rgb
+from .baseline import Statistics
 from .errors import AdventrtError
-from .statistics import Statistics
 
 Rgb = NDArray[np.uint8]
 Logits = NDArray[np.float32]
@@ -54,11 +56,17 @@ def check_frame_size(width: int, height: int, origin: object) -> None:
         )
 
 
+def is_same_view(shape: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether two pictures have the same aspect, to within a few rows of rounding."""
+    return abs(math.log(shape[1] * other[0] / (shape[0] * other[1]))) <= 0.05
+
+
 @dataclass(frozen=True)
 class Yuv420:
     """An 8-bit frame as decoded, which takes half the bytes of RGB to send to a GPU."""
 
     planes: tuple[NDArray[np.uint8], ...]
+    """Y, U and V; or as in NV12, Y and one plane of U and V in turn. Rows may be padded."""
     matrix: tuple[float, float, bool]
     """Red's and blue's share of luma, and whether the range is full."""
 
@@ -84,6 +92,13 @@ class Capture(NamedTuple):
         return self._replace(dropped=self.dropped + older.dropped + 1, gap=self.gap + older.gap)
 
 
+class Header(NamedTuple):
+    """Of the ROS message that a frame came in."""
+
+    stamp_ns: int
+    frame_id: str
+
+
 @dataclass(frozen=True)
 class Frame:
     image: Any
@@ -95,6 +110,7 @@ class Frame:
     """The frame's own file, within a folder of images."""
     pixel_aspect: Fraction = Fraction(1)
     capture: Capture | None = None
+    header: Header | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,7 +121,7 @@ class Frame:
 
     def result(self, *findings: Any) -> "Result":
         """`findings` are the fields of `Result` from `totals` on."""
-        return Result(self.index, self.time, self.file, self.shape, *findings)
+        return Result(self.index, self.time, self.file, self.shape, *findings, header=self.header)
 
 
 class Box(NamedTuple):
@@ -147,6 +163,10 @@ class Result:
     """The frames that were passed over, since the last result, to keep up."""
     gap: float = 0.0
     """Seconds for which the source was lost before this frame."""
+    header: Header | None = None
+    """For a frame of a ROS bag: its message's stamp and frame id."""
+    carried: bool | None = None
+    """With `every`: whether its logits were carried from an earlier frame. Otherwise None."""
 
     def stamped(self, capture: Capture | None) -> "Result":
         if capture is None:

@@ -16,19 +16,20 @@ import numpy as np
 from ..cpp_ops.arguments import INVALID_LABEL
 from ..cpp_ops.cpu import check_rgb, usable_cores
 from ..cpp_ops.device import DeviceError, has_driver, open_device
-from .addresses import StrPath
-from .backends import MODULES
-from .boxes import MIN_SCORE, find_boxes
 from .bundle import DETECT, Bundle
-from .codecs import SOFTWARE
+from .camera import Camera
+from .compute.backends import MODULES
+from .compute.boxes import MIN_SCORE, find_boxes
+from .compute.cpu_processor import CpuProcessor
+from .compute.gpu_processor import GpuProcessor
+from .compute.overlay import OverlayLayout
 from .console import log
-from .cpu_processor import CpuProcessor
 from .errors import AdventrtError
+from .files import StrPath
 from .frames import Frame, Logits, Result, check_frame_size
-from .gpu_processor import GpuProcessor
-from .overlay import OverlayLayout
-from .pipeline import Workers
-from .sources import Source, open_any
+from .media.codecs import SOFTWARE
+from .media.sources import Source, open_any
+from .workers import Workers
 
 Output = TypeVar("Output")
 
@@ -43,7 +44,7 @@ def parse_device(name: str) -> tuple[str, int]:
 
 def _backend(name: str) -> ModuleType:
     try:
-        return import_module(f".backends.{MODULES[name]}", __package__)
+        return import_module(f".compute.backends.{MODULES[name]}", __package__)
     except ModuleNotFoundError as error:
         raise AdventrtError(f"{error.name} is not installed") from error
 
@@ -97,6 +98,7 @@ class Predictor:
         self.bundle, self.detector = next(iter(self.bundles.values())), self.bundles.get(DETECT)
         self.interface, calibration = self.bundle.interface, self.bundle.calibration
         self._unknown_above = calibration["threshold"] if unknown and calibration else None
+        self.precision = self.bundle.precision
         self.classes = list(self.interface.classes)
         self._owned = ExitStack()
         self._finalizer = weakref.finalize(self, self._owned.close)
@@ -198,6 +200,7 @@ class Predictor:
         *,
         maps: bool = True,
         source: Source | None = None,
+        camera: Camera | None = None,
     ) -> Generator[Output, None, None]:
         """`process`, then `finish`, in order. Streams from several threads take equal turns.
 

@@ -12,16 +12,17 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..cpp_ops import resize
-from ..runtime.addresses import StrPath
+from ..runtime.baseline import Baseline
 from ..runtime.bundle import DETECT, SEGMENT, Interface
 from ..runtime.classes import CITYSCAPES, SYNTHIA
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
+from ..runtime.files import StrPath
 from ..runtime.frames import Rgb, Size
-from ..runtime.images import read_rgb
+from ..runtime.media.images import read_rgb
+from ..runtime.monitor.ranking import evenly
+from ..runtime.monitor.statistics import measure_baseline
 from ..runtime.predictor import parse_device
-from ..runtime.ranking import evenly
-from ..runtime.statistics import Baseline
 from .networks import DEEPLAB, build_network
 from .networks.network import Network
 from .runs import CONFIG, WEIGHTS, Run
@@ -71,7 +72,7 @@ class Checkpoint:
         """Of a few of the images, evenly spread."""
         chosen = map(read_rgb, evenly(images, _BASELINE_FRAMES))
         inputs = [resize(rgb, self.size.shape, self.network.resize_filter) for rgb in chosen]
-        return Baseline.of(inputs, self.logits, self.network.align_corners)
+        return measure_baseline(inputs, self.logits, self.network.align_corners)
 
 
 def _drop_untrained_branches(state: dict[str, Tensor], path: Path) -> None:

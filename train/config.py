@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..runtime.addresses import StrPath
 from ..runtime.bundle import DETECT, TASKS
 from ..runtime.errors import AdventrtError, reason
+from ..runtime.files import StrPath
 from ..runtime.frames import Size
 from .data.text_files import read_text
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..cpp_ops import entropy_map
-from ..runtime.addresses import StrPath
-from ..runtime.boxes import find_boxes
 from ..runtime.bundle import Interface, check_ensemble, is_bundle
+from ..runtime.compute.boxes import find_boxes
 from ..runtime.console import log, progress
 from ..runtime.errors import AdventrtError
+from ..runtime.files import StrPath
 from ..runtime.frames import Rgb, Size
-from ..runtime.pipeline import mapped
 from ..runtime.predictor import Predictor
+from ..runtime.workers import mapped
 from .box_metrics import BoxScores
 from .data import open_data
 from .data.labelled import IGNORE, BoxSet, MaskSet

@@ -22,9 +22,9 @@ from ..runtime.console import log, progress
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.files import atomic
 from ..runtime.frames import Rgb, Size
-from ..runtime.images import read_rgb
-from ..runtime.pipeline import mapped
-from ..runtime.ranking import evenly
+from ..runtime.media.images import read_rgb
+from ..runtime.monitor.ranking import evenly
+from ..runtime.workers import mapped
 from .config import TrainConfig
 from .data.batches import weighted_choice
 from .data.labelled import MaskSet

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from ..cpp_ops import entropy_map
-from ..runtime.boxes import find_boxes
 from ..runtime.classes import class_colours
+from ..runtime.compute.boxes import find_boxes
 from ..runtime.files import atomic
 from ..runtime.frames import Size
 from .checkpoints import Checkpoint

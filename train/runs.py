@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..runtime.baseline import Baseline
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.files import newest_with, read_json, write_json
-from ..runtime.statistics import Baseline
 
 if TYPE_CHECKING:
     from .config import TrainConfig

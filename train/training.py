@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from safetensors.torch import save
 
-from ..runtime.addresses import StrPath, check_not_live
 from ..runtime.bundle import DETECT
 from ..runtime.classes import class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
-from ..runtime.files import atomic, check_output, clear_output, new_folder, write_json
+from ..runtime.files import StrPath, atomic, check_output, clear_output, new_folder, write_json
+from ..runtime.media.addresses import check_not_live
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
 from .config import TrainConfig, resolve_config

@@ -7,7 +7,7 @@ from making import untrained_run
 from adventrt.export import export, int8
 from adventrt.export.gates import gate_for
 from adventrt.runtime import Predictor
-from adventrt.runtime.boxes import find_boxes
+from adventrt.runtime.compute.boxes import find_boxes
 from adventrt.runtime.frames import Size
 from adventrt.train import evaluate
 from adventrt.train.checkpoints import load_checkpoint

@@ -143,7 +143,7 @@ def test_an_ensemble_is_one_bundle_with_the_mean_of_the_logits(run, resnet, stre
     ]
     assert scores[0] == pytest.approx(scores[1], abs=1e-3)
 
-    from adventrt.runtime.backends.pytorch import load_network
+    from adventrt.runtime.compute.backends.pytorch import load_network
 
     half = load_network(predictor.bundle, torch.device("cpu"), torch.float16)
     logits = half(torch.tensor(draw_street(Size(128, 64), 9, fog=False)[0])[None])

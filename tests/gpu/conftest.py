@@ -92,7 +92,7 @@ def backend(request, monkeypatch):
 def _bind_onnxruntime_to_host_memory(monkeypatch):
     from host_tensorrt import in_stream_order
 
-    from adventrt.runtime.backends import ort
+    from adventrt.runtime.compute.backends import ort
 
     def on_gpu(bundle, device, stream, owner, original=ort.on_gpu):
         network = original(bundle, device, stream, owner)

@@ -14,10 +14,10 @@ from adventrt.cpp_ops import entropy_map
 from adventrt.cpp_ops.gpu import GpuKernels
 from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor, infer
-from adventrt.runtime.bench import bench
-from adventrt.runtime.doctor import doctor
+from adventrt.runtime.commands.bench import bench
+from adventrt.runtime.commands.doctor import doctor
+from adventrt.runtime.compute.overlay import OverlayLayout
 from adventrt.runtime.frames import Frame, Size
-from adventrt.runtime.overlay import OverlayLayout
 from adventrt.train.data.streets import draw_street
 
 FRAMES = [draw_street(Size(200, 110), seed, fog=False)[0] for seed in range(10)]
@@ -151,7 +151,7 @@ def test_a_video_frame_gives_the_same_input_on_the_gpu(backend, resize_filter):
     pytest.importorskip("av")
     if backend == "torch":
         pytest.skip("this bundle has no model.pt2")
-    from adventrt.runtime.sources import open_source
+    from adventrt.runtime.media.sources import open_source
 
     bundle = mirror_bundle("mirror", resize_filter=resize_filter)
     source = open_source(write_video("clip.mp4", FRAMES[:1]))

@@ -110,7 +110,7 @@ def test_the_paper_s_recipe_and_settings_that_a_detector_refuses():
 
 def test_ssd300_overfits_a_few_frames():
     """VGG-16's layers stay fixed and their features are kept, so that this takes seconds."""
-    from adventrt.runtime.boxes import find_boxes
+    from adventrt.runtime.compute.boxes import find_boxes
     from adventrt.train.box_metrics import BoxScores
     from adventrt.train.checkpoints import Checkpoint
     from adventrt.train.data.batches import padded_boxes

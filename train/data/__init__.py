@@ -1,7 +1,7 @@
 """Labelled sets, unlabelled footage, and the batches that are drawn from them."""
 
-from ...runtime.addresses import StrPath
 from ...runtime.bundle import DETECT
+from ...runtime.files import StrPath
 from .box_layouts import open_boxes
 from .labelled import BoxSet, MaskSet
 from .layouts import open_labelled

@@ -17,7 +17,7 @@ from ...cpp_ops import resize
 from ...cpp_ops.plans import Filter
 from ...runtime.errors import AdventrtError
 from ...runtime.frames import Rgb, Size
-from ...runtime.images import read_rgb
+from ...runtime.media.images import read_rgb
 from ..config import TrainConfig
 from .augment import STRENGTH, View, random_look, random_view
 from .labelled import IGNORE, Boxes, BoxSet, Mask, MaskSet

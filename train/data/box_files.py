@@ -11,7 +11,7 @@ import numpy as np
 
 from ...runtime.classes import CITYSCAPES, CITYSCAPES_IDS, class_key
 from ...runtime.errors import AdventrtError, reason
-from ...runtime.images import open_image
+from ...runtime.media.images import open_image
 from .text_files import read_lines, read_text
 
 _YOLO_COLUMNS, _KITTI_COLUMNS = 5, 15

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from ...cpp_ops.arguments import MAX_CLASSES
-from ...runtime.addresses import StrPath
 from ...runtime.classes import class_key
 from ...runtime.console import log
 from ...runtime.errors import AdventrtError, reason
-from ...runtime.images import IMAGE_SUFFIXES, image_shape, natural_order
-from ...runtime.pipeline import mapped
+from ...runtime.files import StrPath
+from ...runtime.media.images import IMAGE_SUFFIXES, image_shape, natural_order
+from ...runtime.workers import mapped
 from .box_files import CITYSCAPES_THINGS, Drawn, read_coco, read_columns, read_instances, read_voc
 from .labelled import IGNORE, Boxes, BoxSet, check_same_view
 from .layouts import by_stem, public_images, split_words

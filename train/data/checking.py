@@ -10,8 +10,8 @@ from ...runtime.bundle import sha256
 from ...runtime.console import progress
 from ...runtime.errors import AdventrtError
 from ...runtime.files import atomic, user_cache
-from ...runtime.images import image_shape
-from ...runtime.pipeline import mapped
+from ...runtime.media.images import image_shape
+from ...runtime.workers import mapped
 from .labelled import BoxSet, MaskSet, check_same_view
 
 _WORTH_CACHING = 1000  # images

@@ -10,8 +10,8 @@ from ...cpp_ops import resize
 from ...cpp_ops.plans import Filter
 from ...runtime.console import progress
 from ...runtime.frames import Size
-from ...runtime.images import image_shape
-from ...runtime.sources import ImageSequence, open_source, videos_in
+from ...runtime.media.images import image_shape
+from ...runtime.media.sources import ImageSequence, open_source, videos_in
 from .layouts import public_images
 
 

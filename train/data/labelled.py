@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...runtime.classes import class_key
 from ...runtime.errors import AdventrtError
 from ...runtime.frames import Rgb
-from ...runtime.images import read_rgb
+from ...runtime.media.images import read_rgb
 
 IGNORE = 255
 Mask = NDArray[np.uint8]

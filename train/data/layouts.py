@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...runtime.addresses import StrPath
 from ...runtime.classes import CITYSCAPES, CITYSCAPES_IDS, SYNTHIA
 from ...runtime.errors import AdventrtError
-from ...runtime.images import IMAGE_SUFFIXES, find_files, image_shape, natural_order
+from ...runtime.files import StrPath
+from ...runtime.media.images import IMAGE_SUFFIXES, find_files, image_shape, natural_order
 from .labelled import MaskSet
 from .masks import CodedMasks, OwnMasks
 

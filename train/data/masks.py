@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...runtime.classes import class_key
 from ...runtime.errors import AdventrtError
-from ...runtime.images import open_image
+from ...runtime.media.images import open_image
 from .labelled import IGNORE, Mask
 from .text_files import checked_classes, read_lines
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...cpp_ops.plans import Shape
-from ...runtime.boxes import detect
+from ...runtime.compute.boxes import detect
 from ..data.batches import padded_boxes
 from ..losses import multibox_loss
 from ..networks.anchors import AnchorPlan, Anchors

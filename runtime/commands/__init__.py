@@ -1,0 +1,1 @@
+"""One module a command, and its text for a person."""

@@ -1,0 +1,1 @@
+"""The stages from a frame to its result, on the CPU and the GPU, and the back ends."""

@@ -1,0 +1,1 @@
+"""What frames are like, and when that is odd."""

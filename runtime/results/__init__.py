@@ -1,0 +1,1 @@
+"""The sinks that results go to, and the folder that they share."""
