@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 KERNEL_SOURCE = Path(__file__).with_name("csrc") / "kernels.cu"
-KERNELS = ("entropy", "resize_rows", "resize_columns", "yuv_to_rgb", "overlay", "statistics")
+KERNELS = re.findall(r"__global__\s+void\s+(?:__\w+__\(.*?\)\s+)?(\w+)", KERNEL_SOURCE.read_text())
 COMPILER_FLAGS = ("--std=c++17", "--ftz=true", "--prec-div=false")
 BLOCK_THREADS = 128
 LIBRARIES = {"cuda-bindings": "device_bindings", "pycuda": "device_pycuda"}

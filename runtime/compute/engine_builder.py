@@ -18,6 +18,10 @@ RTX = "tensorrt_rtx"
 _OLDEST = (10, 3)
 
 
+class EngineBuildError(AdventrtError):
+    """TensorRT refused this graph. Another form of the same network may still build."""
+
+
 def import_tensorrt() -> Any:
     """`tensorrt` if it is installed, else `tensorrt_rtx`."""
     for name in ("tensorrt", RTX):
@@ -53,12 +57,12 @@ def shared_logger(trt: Any) -> Any:
     return Logger()
 
 
-def failure(trt: Any, what: str, *more: str) -> AdventrtError:
-    """An error with the causes that were logged; the parser's own text can mislead."""
+def failure(trt: Any, what: str, *more: str) -> str:
+    """A message with the causes that were logged; the parser's own text can mislead."""
     errors = shared_logger(trt).errors
     causes = " ".join("; ".join(dict.fromkeys([*errors, *more])).split())
     errors.clear()
-    return AdventrtError(f"{trt.__name__} {trt.__version__} cannot {what}: {causes[:1000]}")
+    return f"{trt.__name__} {trt.__version__} cannot {what}: {causes[:1000]}"
 
 
 def _monitor(trt: Any, display: Progress, interrupted: Callable[[], bool]) -> Any:
@@ -104,7 +108,7 @@ def build_plan(trt: Any, onnx: bytes, timing_cache: Path, *, for_this_gpu: bool)
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(onnx):
         details = (parser.get_error(index).desc() for index in range(parser.num_errors))
-        raise failure(trt, "read the network", *details)
+        raise EngineBuildError(failure(trt, "read the network", *details))
 
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # FP32 layers are FP32
@@ -120,7 +124,7 @@ def build_plan(trt: Any, onnx: bytes, timing_cache: Path, *, for_this_gpu: bool)
     if interrupted():
         raise KeyboardInterrupt
     if plan is None:
-        raise failure(trt, "build an engine")
+        raise EngineBuildError(failure(trt, "build an engine"))
     if timings is not None:
         with atomic(timing_cache) as file:
             file.write_bytes(bytes(timings.serialize()))

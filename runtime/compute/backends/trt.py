@@ -27,7 +27,7 @@ def _load_engine(trt: Any, runtime: Any, bundle: Bundle, device: Device) -> Any:
         log.warning(f"{path} does not load, so it is built again")
     engine = runtime.deserialize_cuda_engine(build_engine(bundle, trt, device).read_bytes())
     if engine is None:
-        raise failure(trt, "load the engine that it built")
+        raise AdventrtError(failure(trt, "load the engine that it built"))
     return engine
 
 
@@ -47,15 +47,15 @@ def on_gpu(bundle: Bundle, device: Device, stream: int, owner: ExitStack) -> Gpu
     for _ in held:  # TensorRT wants them destroyed last to first
         owner.callback(held.pop)
     if held[-1] is None:
-        raise failure(trt, "create an execution context")
+        raise AdventrtError(failure(trt, "create an execution context"))
     if not (
         held[-1].set_tensor_address(INPUT, rgb) and held[-1].set_tensor_address(OUTPUT, logits)
     ):
-        raise failure(trt, "bind its buffers")
+        raise AdventrtError(failure(trt, "bind its buffers"))
 
     def run() -> None:
         if not held[-1].execute_async_v3(stream):
-            raise failure(trt, "run the engine")
+            raise AdventrtError(failure(trt, "run the engine"))
 
     run()  # the first run sets things up that a graph cannot record
     device.synchronize()
