@@ -1,4 +1,7 @@
-"""Telling a live source from a file, and naming it without its password."""
+"""The names of sources: live or on disk, whole or in part, and fit to show without a password.
+
+One part of a recording is named `PATH#PART`, as in `drive.mcap#/front/image` or `clip.mp4#2`.
+"""
 
 import re
 from collections.abc import Iterable
@@ -48,13 +51,44 @@ def shown(name: StrPath) -> str:
     return f"{scheme}://" + "***@" * (login > 0) + _SECRET.sub(r"\1***", rest[login + 1 :])
 
 
+def path_and_part(name: StrPath) -> tuple[Path, str]:
+    """The part is empty for the whole. A path that exists is never split, whatever is in it."""
+    whole, mark, part = str(name).rpartition("#")
+    if mark and whole and not lexists(name) and lexists(whole):
+        return Path(whole), part
+    return Path(name), ""
+
+
+def part_name(path: StrPath, part: str) -> str:
+    return f"{path}#{part}" if part else str(path)
+
+
+def absolute_name(name: StrPath) -> str | None:
+    """A name that opens the same source from any folder. None for a live source."""
+    if is_live(name):
+        return None
+    path, part = path_and_part(name)
+    return part_name(path.absolute(), part)
+
+
+def aliases_of(name: StrPath) -> list[str]:
+    """What a user may call a source by, the closest first. The first is fit to show."""
+    if scheme_of(name):
+        return list(dict.fromkeys([shown(name), str(name), short_name(name)]))
+    path, part = path_and_part(name)
+    wholes = [str(path), str(path.absolute()), path.name, short_name(path)]
+    parts = [*(part_name(x, part) for x in wholes), short_name(name), part, part.lstrip("/")]
+    return list(dict.fromkeys(filter(None, [str(name), *parts, *wholes])))
+
+
 def short_name(name: StrPath) -> str:
     """A name for the source's folder of results."""
     if scheme_of(name):
         host_and_path = shown(name).rpartition("@")[2].rpartition("://")[2].partition("?")[0]
         return "-".join(re.findall(r"[\w.]+", host_and_path))[:80].strip(".") or "stream"
-    path = Path(name).resolve() if Path(name).is_dir() else Path(name)
-    return (path.name if path.is_dir() else path.stem).strip(".") or "source"
+    path, part = path_and_part(name)
+    whole = (path.resolve().name if path.is_dir() else path.stem).strip(".") or "source"
+    return "-".join([whole, *re.findall(r"\w+", part)])
 
 
 def without_secrets(message: str, names: Iterable[object]) -> str:

@@ -47,13 +47,26 @@ def open_image(path: Path, *, decode: bool = True) -> Iterator[Image.Image]:
         ) from error
 
 
+def _orientation(image: Image.Image) -> int:
+    # A PNG without EXIF in its header would be decoded in the search for some.
+    exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
+    tag = exif.get(ExifTags.Base.Orientation)
+    return int(tag) if tag in range(2, 9) else 1
+
+
+def exif_orientation(path: Path) -> int:
+    """EXIF's number, from the header alone: 1 if the image is stored upright, 5 to 8 if sideways.
+
+    With any but 1, `open_image` and `read_rgb` turn or mirror what is stored.
+    """
+    with open_image(path, decode=False) as image:
+        return _orientation(image)
+
+
 def image_shape(path: Path) -> tuple[int, int]:
     """The upright height and width, from the header alone."""
     with open_image(path, decode=False) as image:
-        # A PNG without EXIF in its header would be decoded in the search for some.
-        exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
-        sideways = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image.size if sideways else (image.height, image.width)
+        return image.size if _orientation(image) >= 5 else (image.height, image.width)
 
 
 def read_rgb(path: Path) -> Rgb:

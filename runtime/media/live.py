@@ -52,7 +52,7 @@ class LiveSource:
         name: StrPath,
         codecs: Codecs = SOFTWARE,
         patience: float | None = None,
-        stop: Callable[[], bool] = bool,
+        stop: Callable[[], bool] | None = None,
     ) -> None:
         self.name, self.rate = shown(name), Fraction(25)
         self._is_device = not scheme_of(name)
@@ -144,7 +144,7 @@ class LiveSource:
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
         index = 0
-        while not (self._stop() or self._closed.is_set()):
+        while not (self._closed.is_set() or (self._stop and self._stop())):
             if frame := self._take(index, 0.1, keep_yuv):
                 yield frame
                 index += 1

@@ -1,7 +1,11 @@
 """Opening whatever the user named: a video, an image, a folder of images or a live source."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from fractions import Fraction
+from hashlib import sha256
+from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Protocol
 
@@ -12,7 +16,7 @@ from ..files import StrPath
 from ..frames import Frame
 from ..result_files import FRAMES, MAPS, STILL, VIDEO
 from ..workers import mapped
-from .addresses import check_not_live, is_live
+from .addresses import check_not_live, is_live, path_and_part
 from .codecs import SOFTWARE, Codecs
 from .images import IMAGE_SUFFIXES, find_files, read_rgb
 
@@ -105,6 +109,59 @@ def videos_in(name: StrPath) -> list[StrPath]:
     return [] if len(images) > 2 * len(videos) else [*videos]
 
 
+def sources_in(
+    names: StrPath | Sequence[StrPath], topics: str | Sequence[str] = ()
+) -> list[StrPath]:
+    """The sources that one name, or several, stand for."""
+    given = [names] if isinstance(names, str | PathLike) else names
+    if topics:
+        raise AdventrtError("--topic chooses among a ROS bag's topics, and no source is a bag")
+    return [source for name in given for source in videos_in(name) or [name]]
+
+
+def stamp_of(name: StrPath) -> str | None:
+    """It changes when the source does. None for a source that cannot be read twice."""
+    path, _ = path_and_part(name)
+    if is_live(name) or not (path.is_dir() or path.is_file()):
+        return None
+    files = [file for file in image_files(path) if file.exists()] if path.is_dir() else [path]
+    stats = ((file.name, file.stat()) for file in files)
+    listed = ascii([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+    return sha256(listed.encode()).hexdigest()[:16]
+
+
+def is_unchanged(name: StrPath, stamp: str | None) -> bool:
+    """Whether the frames that were read under `stamp` can be read again."""
+    return stamp is not None and stamp == stamp_of(name)
+
+
+def frames_at(
+    name: StrPath, wanted: Mapping[int, str | None], total: int | None = None
+) -> Iterator[Frame]:
+    """Some of a source's frames again, in any order. Only their pictures and indices are sure.
+
+    `wanted` has each frame's `file` by its `index`. `total` is how many frames a whole pass over
+    an undamaged source gave, if that is known; with it, a video is sought in and not read through.
+    """
+    path, _ = path_and_part(name)
+    if not is_video(name):
+        for index, file in wanted.items():
+            yield Frame(read_rgb(path / file if file and path.is_dir() else path), index)
+        return
+    from .video_reader import VideoReader
+
+    left = set(wanted)
+    if total:
+        with closing(VideoReader(path)) as video:
+            for frame in video.sought(wanted, total):
+                left.discard(frame.index)
+                yield frame
+    if left:
+        with closing(VideoReader(path)) as video:
+            every = islice(video.frames(keep_yuv=True), max(left) + 1)
+            yield from (frame for frame in every if frame.index in left)
+
+
 def is_video(name: StrPath) -> bool:
     return is_live(name) or not (Path(name).is_dir() or Path(name).suffix.lower() in IMAGE_SUFFIXES)
 
@@ -134,7 +191,7 @@ def open_any(
     name: StrPath,
     codecs: Codecs = SOFTWARE,
     patience: float | None = None,
-    stop: Callable[[], bool] = bool,
+    stop: Callable[[], bool] | None = None,
 ) -> Source:
     """`patience` and `stop` apply to a live source."""
     if not is_live(name):
