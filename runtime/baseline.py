@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 GRID = (8, 16)
 _TAIL = 0.02  # of a domain's frames, which may be odd themselves
+_ANYTHING = np.array([[0, 0, 0], [255, 1020, 1]], float)[..., None, None]
+"""The range of a cell that no frame showed: all that a statistic can be."""
 
 
 class Statistics(NamedTuple):
@@ -16,6 +18,7 @@ class Statistics(NamedTuple):
     """3 x GRID: brightness in levels, detail (the mean size of the Laplacian), and doubt.
 
     Doubt is the entropy after an erosion, which removes the thin ridges along class borders.
+    A cell that the camera's mask hides is NaN.
     """
     whole: NDArray[np.float32]
     """The frame's brightness, detail, doubt and black level."""
@@ -32,8 +35,18 @@ class Baseline:
 
     @classmethod
     def of_statistics(cls, frames: Iterable[Statistics]) -> "Baseline":
-        columns = zip(*((frame.whole, frame.regions) for frame in frames), strict=True)
-        return cls(*(np.quantile(np.array(x, float), (_TAIL, 1 - _TAIL), axis=0) for x in columns))
+        """Each cell's range is over the frames that show it."""
+        pairs = [(frame.whole, frame.regions) for frame in frames]
+        whole, regions = (np.array(column, float) for column in zip(*pairs, strict=True))
+        never_shown = np.isnan(regions).all(0)
+        ends = _TAIL, 1 - _TAIL
+        ranges = np.nanquantile(np.where(never_shown, 0, regions), ends, axis=0)
+        return cls(np.quantile(whole, ends, axis=0), np.where(never_shown, _ANYTHING, ranges))
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """GRID: false for the cells that were masked in every frame."""
+        return np.asarray((self.regions != _ANYTHING).any((0, 1)))
 
     def content(self) -> dict[str, Any]:
         return {name: values.round(4).tolist() for name, values in vars(self).items()}

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..baseline import GRID, Baseline, Statistics
+from ..errors import AdventrtError
 from ..frames import Result
 
 REGION = "dirty"
 _FRAME_SECONDS, _REGION_SECONDS = 0.3, 0.6  # for which a sign must hold
 _QUIET_SECONDS = 1.5  # after which an event is over
 _LONGEST_STEP = 0.2  # so that one frame after a pause cannot raise the alarm alone
+_ASSUMED_STEP = 1 / 30  # between results whose times have never risen
 _LINGERING = 0.7  # of each margin, while an event is open, so that thinning fog does not end it
 _FEWEST_REGIONS = 5
 # Margins past the baseline's own range.
@@ -71,50 +73,54 @@ def _frame_cause(frame: Statistics, baseline: Baseline, margin: float) -> str | 
     return "unfamiliar" if doubt > most_doubt + margin * _DOUBT else None
 
 
-def _odd_regions(frame: Statistics, baseline: Baseline, margin: float) -> NDArray[np.bool_]:
-    """Sky and tarmac are blank too, so a blank region needs a second sign.
-
-    It is darker or more doubtful than usual, or lies where the domain always shows something.
-    """
-    (brightness, detail, doubt), (low, high) = frame.regions, baseline.regions
-    exposure = min(frame.whole[0] / max(baseline.whole[0, 0], 1), 1)
-    darker = brightness < low[0] * exposure / _REGION_DARKER**margin
-    blank = detail < exposure * baseline.whole[0, 1] / _REGION_BLANKER**margin
-    always_shown = cv2.erode(low[1], np.ones((1, 5), np.uint8))  # lane marks move sideways
-    hidden = (detail < exposure * always_shown / _REGION_HIDDEN**margin) & (brightness < high[0])
-    return np.asarray(blank & (darker | hidden | (doubt > high[2] + margin * _REGION_DOUBT)))
+def _detail_always_shown(baseline: Baseline) -> NDArray[Any]:
+    """GRID: the least detail of a cell and of those beside it, as lane marks move sideways."""
+    least = np.where(baseline.known, baseline.regions[0, 1], np.inf)
+    return np.where(baseline.known, cv2.erode(least, np.ones((1, 5), np.uint8)), 0)
 
 
 class ShiftAlarm:
-    """For one source. Give `update` each result in order."""
+    """Finds the stretches of one camera's frames that are unlike a bundle's `baseline`.
 
-    def __init__(self, baseline: Baseline) -> None:
+    Give `update` each result in order, from `stream` or from `predict`:
+
+        alarm = ShiftAlarm(predictor.bundle.baseline)
+        if event := alarm.update(predictor.predict(rgb)):
+            print(event.cause)
+
+    `events` lists every event so far.
+    """
+
+    def __init__(self, baseline: Baseline | None) -> None:
+        if baseline is None:
+            raise AdventrtError(
+                "this bundle has no baseline for the shift alarm; "
+                "export it again with --frames and footage that should count as normal"
+            )
         self.events: list[Event] = []
-        self._baseline, self._time = baseline, 0.0
+        self._baseline, self._always_shown = baseline, _detail_always_shown(baseline)
+        self._clock = _Clock()
         self._frame_odd, self._regions_odd = 0.0, np.zeros(GRID)  # seconds, which leak away
+        self._quiet_seconds = 0.0
         self._first_sign: tuple[float, int] | None = None
 
     def update(self, result: Result) -> Event | None:
         """The event that is open at this frame."""
-        assert result.statistics
+        if result.statistics is None:
+            raise AdventrtError("the shift alarm needs a segmenter; a detector alone has none")
         event = self.events[-1] if self.events and not self.events[-1].is_over else None
+        passed = self._clock.seconds_to(result.time)
         margin = _LINGERING if event else 1
         cause = _frame_cause(result.statistics, self._baseline, margin)
-        odd = _odd_regions(result.statistics, self._baseline, margin) & (cause is None)
-        step, self._time = min(result.time - self._time, _LONGEST_STEP), result.time
-        self._frame_odd = min(max(self._frame_odd + (step if cause else -step), 0), _FRAME_SECONDS)
-        self._regions_odd = (self._regions_odd + np.where(odd, step, -step)).clip(
-            0, _REGION_SECONDS
-        )
-        held = self._regions_odd >= _REGION_SECONDS
+        odd = np.zeros(GRID, bool) if cause else self._odd_regions(result.statistics, margin)
+        self._count(result, bool(cause), odd, min(passed, _LONGEST_STEP))
 
-        if cause or odd.sum() >= _FEWEST_REGIONS:
-            self._first_sign = self._first_sign or (result.time, result.index)
-        elif not self._frame_odd and np.count_nonzero(self._regions_odd) < _FEWEST_REGIONS:
-            self._first_sign = None
+        held = self._regions_odd >= _REGION_SECONDS
         if self._frame_odd < _FRAME_SECONDS and not event:
             cause = None
-        cause = cause or (REGION if held.sum() >= _FEWEST_REGIONS else None)
+        if not cause and np.count_nonzero(held) >= _FEWEST_REGIONS:
+            cause = REGION
+        self._quiet_seconds = 0.0 if cause else self._quiet_seconds + passed
         if cause:
             if event is None:
                 now = result.time, result.index
@@ -122,6 +128,48 @@ class ShiftAlarm:
             event.end, event.end_index = result.time, result.index
             event.causes[cause] += 1
             event.regions |= held
-        elif event and result.time - event.end > _QUIET_SECONDS:
+        elif event and self._quiet_seconds > _QUIET_SECONDS:
             event.is_over, event = True, None
         return event
+
+    def _odd_regions(self, frame: Statistics, margin: float) -> NDArray[np.bool_]:
+        """Sky and tarmac are blank too, so a blank region needs a second sign.
+
+        It is darker or more doubtful than usual, or lies where the domain always shows something.
+        A masked one is NaN, and so shows no sign.
+        """
+        (brightness, detail, doubt), (low, high) = frame.regions, self._baseline.regions
+        dimmest, blankest = self._baseline.whole[0, :2]
+        exposure = min(frame.whole[0] / max(dimmest, 1), 1)
+        blank = detail < exposure * blankest / _REGION_BLANKER**margin
+        darker = brightness < low[0] * exposure / _REGION_DARKER**margin
+        hidden = detail < exposure * self._always_shown / _REGION_HIDDEN**margin
+        doubtful = doubt > high[2] + margin * _REGION_DOUBT
+        return np.asarray(blank & (darker | (hidden & (brightness < high[0])) | doubtful))
+
+    def _count(self, result: Result, is_odd: bool, odd: NDArray[np.bool_], step: float) -> None:
+        """Add `step` seconds to the signs that show, and take it from those that do not."""
+        self._frame_odd = min(max(self._frame_odd + (step if is_odd else -step), 0), _FRAME_SECONDS)
+        self._regions_odd += np.where(odd, step, -step)
+        self._regions_odd.clip(0, _REGION_SECONDS, out=self._regions_odd)
+        if is_odd or np.count_nonzero(odd) >= _FEWEST_REGIONS:
+            self._first_sign = self._first_sign or (result.time, result.index)
+        elif not self._frame_odd and np.count_nonzero(self._regions_odd) < _FEWEST_REGIONS:
+            self._first_sign = None
+
+
+class _Clock:
+    """The time between results. Where theirs goes back or stands still, the last pace holds."""
+
+    def __init__(self) -> None:
+        self._last: float | None = None
+        self._pace = _ASSUMED_STEP
+
+    def seconds_to(self, time: float) -> float:
+        last, self._last = self._last, time
+        if last is None:
+            return 0.0
+        if time > last:
+            self._pace = min(time - last, _LONGEST_STEP)
+            return time - last
+        return self._pace

@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
         """Images in a folder have no true times, so only their look counts."""
         in_one_video = self.source == other.source and "file" not in self.record
         near = in_one_video and abs(self.record["time"] - other.record["time"]) < NEAR_SECONDS
-        return near or (bool(self.signature) and look_alike(self.signature, other.signature))
+        return near or look_alike(self.signature, other.signature)
 
 
 def hardest(candidates: Iterable[Candidate], count: int) -> list[Candidate]:

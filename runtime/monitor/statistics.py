@@ -11,28 +11,65 @@ from ...cpp_ops import entropy_map, resize
 from ..baseline import GRID, Baseline, Statistics
 
 THUMBNAIL = (64, 128)
-_SIGNATURE = (8, 16)
-_SAME_SIGNATURE_BITS = 16
 _BORDER = np.ones((3, 3), np.uint8)
-_BLACK_RANK = 80  # a hundredth of a thumbnail
+_MASK_EDGE = np.ones((5, 5), np.uint8)  # shrinking reaches one pixel, and the Laplacian another
+_LEAST_SHOWN = 0.25  # of a cell, for it to be measured
+_BLACK_SHARE = 80 / 8192  # about a hundredth of the pixels
+_SAME_SIGNATURE_BITS, _SAME_SIGNATURE_SHARE = 16, 1 / 3
+_FAINTEST_STEP, _CLEAR_STEP = 0.2, 1.0  # in levels
 
 Scene = NDArray[np.bool_] | None
 """THUMBNAIL: true where a camera shows the scene. None if it does so everywhere."""
 
 
+def _cell_means(values: NDArray[Any]) -> NDArray[Any]:
+    return cv2.resize(values, GRID[::-1], interpolation=cv2.INTER_AREA)
+
+
+def _away_from_the_mask(scene: NDArray[np.bool_]) -> NDArray[Any]:
+    """1 on the scene's pixels that the mask's edge does not reach, unless that leaves none."""
+    whole = np.ascontiguousarray(scene).view(np.uint8)
+    inner = cv2.erode(whole, _MASK_EDGE)
+    return inner if cv2.countNonZero(inner) else whole
+
+
+def _black_level(grey: NDArray[Any], counted: NDArray[Any] | None) -> int:
+    up_to = cv2.calcHist([grey], [0], counted, [256], [0, 256]).cumsum()
+    return int(up_to.searchsorted(int(_BLACK_SHARE * up_to[-1]), "right"))
+
+
+def _signature(brightness: NDArray[Any]) -> int:
+    """A bit for each cell that is clearly brighter than the one on its left.
+
+    What is clear follows the frame's contrast, or all frames in fog would have the same few bits.
+    """
+    steps = (brightness - brightness[:, np.arange(-1, GRID[1] - 1)]).ravel()
+    sizes = np.sort(np.abs(steps[~np.isnan(steps)]))
+    usual = sizes[len(sizes) // 2] if len(sizes) else 0
+    clear = min(max(usual / 4, _FAINTEST_STEP), _CLEAR_STEP)
+    return int.from_bytes(np.packbits(steps > clear).tobytes(), "big")
+
+
 def measure_thumbnails(
     rgb: NDArray[np.uint8], entropy: NDArray[Any], scene: Scene = None
 ) -> Statistics:
-    grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    steps = np.abs(cv2.Laplacian(grey, cv2.CV_32F))
-    maps = cv2.merge([grey, steps, cv2.erode(entropy, _BORDER)])
-    regions = cv2.resize(maps, GRID[::-1], interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
-    regions = np.asarray(regions, np.float32)
-    small = cv2.resize(grey, _SIGNATURE[::-1], interpolation=cv2.INTER_AREA)
-    bits = np.packbits(small > np.roll(small, 1, 1) + 1)
-    black = np.partition(grey.ravel(), _BLACK_RANK)[_BLACK_RANK]
-    whole = np.append(regions.mean((1, 2)), np.float32(black))
-    return Statistics(regions, whole, int.from_bytes(bits.tobytes(), "big"))
+    """`rgb` and the float32 `entropy` have the size THUMBNAIL."""
+    levels = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    grey = levels.astype(np.float32)
+    maps = grey, np.abs(cv2.Laplacian(grey, cv2.CV_32F)), cv2.erode(entropy, _BORDER)
+    if scene is None:
+        counted = None
+        regions = np.array([_cell_means(values) for values in maps], np.float32)
+        means = regions.mean((1, 2))
+    else:
+        counted = _away_from_the_mask(scene)
+        weights = counted.astype(np.float32)
+        shown = _cell_means(weights)
+        sums = np.array([_cell_means(values * weights) for values in maps], np.float32)
+        regions = sums / np.where(shown >= _LEAST_SHOWN, shown, np.float32("nan"))
+        means = sums.sum((1, 2)) / shown.sum()
+    whole = np.array([*means, _black_level(levels, counted)], np.float32)
+    return Statistics(regions, whole, _signature(regions[0]))
 
 
 def measure(
@@ -52,4 +89,6 @@ def measure_baseline(
 
 
 def look_alike(signature: int, other: int) -> bool:
-    return (signature ^ other).bit_count() <= _SAME_SIGNATURE_BITS
+    """Signatures with few bits set, as under a wide mask, must differ in fewer still."""
+    differing, either = (signature ^ other).bit_count(), (signature | other).bit_count()
+    return either > 0 and differing <= min(_SAME_SIGNATURE_BITS, _SAME_SIGNATURE_SHARE * either)
