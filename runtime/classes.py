@@ -29,6 +29,7 @@ CITYSCAPES: dict[str, Colour] = {
 CITYSCAPES_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
 """The numbers that those classes have in its `labelIds` files."""
 SYNTHIA = tuple(name for name in CITYSCAPES if name not in ("terrain", "truck", "train"))
+BACKGROUND = "background"
 _DRAWN_AS = {"sign": "traffic sign", "vehicle": "car", "pedestrian": "person", "cyclist": "bicycle"}
 
 

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..runtime.frames import Box
 from .data.labelled import IGNORE, Boxes
@@ -28,8 +29,12 @@ class BoxScores:
             **more,
         }
 
-    def add(self, truth: Boxes, found: Sequence[Box]) -> None:
-        """A region to ignore is a crowd to pycocotools: what is found in it does not count."""
+    def add(
+        self, truth: Boxes, found: Sequence[Box], lacking: NDArray[np.bool_] | None = None
+    ) -> None:
+        """`lacking` is true for the classes that this frame's set does not label."""
+        if lacking is not None:
+            found = [box for box in found if not lacking[box.label]]
         for *xyxy, label, ignored in truth.tolist():
             labels = range(len(self.classes)) if label == IGNORE else [int(label)]
             self._truth += [self._entry(xyxy, each, iscrowd=int(ignored)) for each in labels]

@@ -15,7 +15,7 @@ from ...runtime.files import StrPath
 from ...runtime.media.images import IMAGE_SUFFIXES, image_shape, natural_order
 from ...runtime.workers import mapped
 from .box_files import CITYSCAPES_THINGS, Drawn, read_coco, read_columns, read_instances, read_voc
-from .labelled import IGNORE, Boxes, BoxSet, check_same_view
+from .labelled import IGNORE, Boxes, BoxSet, LabelledFrame, check_same_view
 from .layouts import by_stem, public_images, split_words
 from .text_files import checked_classes, read_lines, read_text
 
@@ -200,4 +200,5 @@ def open_boxes(name: StrPath, split: str = "val", only: str = "*") -> BoxSet:
         log.warning(
             f"Left out {len(empty)} boxes with no area in their image: {'; '.join(empty[:5])}"
         )
-    return BoxSet(str(name), classes, images, boxes)
+    frames = [LabelledFrame(*pair, classes) for pair in zip(images, boxes, strict=True)]
+    return BoxSet(str(name), classes, frames)

@@ -1,28 +1,24 @@
 """Checking a labelled set before the first step, and counting its classes on the way."""
 
+import hashlib
 from contextlib import suppress
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.bundle import sha256
 from ...runtime.console import progress
 from ...runtime.errors import AdventrtError
 from ...runtime.files import atomic, user_cache
-from ...runtime.media.images import image_shape
 from ...runtime.workers import mapped
-from .labelled import BoxSet, MaskSet, check_same_view
+from .labelled import BoxSet, MaskSet
 
 _WORTH_CACHING = 1000  # images
 
 
 def _scan(data: MaskSet) -> NDArray[np.int64]:
     def count(index: int) -> NDArray[np.int64]:
-        image, mask_file = data.pairs[index]
-        mask = data.read_mask(mask_file)
-        check_same_view(image, image_shape(image), mask.shape)
-        histogram = cv2.calcHist([mask], [0], None, [256], [0, 256])
+        histogram = cv2.calcHist([data.read_labels(index)], [0], None, [256], [0, 256])
         return histogram.ravel()[: len(data.classes)].astype(np.int64)
 
     rows = []
@@ -43,6 +39,16 @@ def _count_boxes(data: BoxSet) -> NDArray[np.int64]:
     return counts
 
 
+def _fingerprint(data: MaskSet) -> str:
+    cameras = {camera: camera.sha256 for camera in {x.camera for x in data.frames} if camera}
+    digest = hashlib.sha256(ascii(data.classes).encode())
+    for frame in data.frames:
+        stats = [(x.st_size, x.st_mtime_ns) for x in (frame.image.stat(), frame.labels.file.stat())]
+        camera = frame.camera and cameras[frame.camera]
+        digest.update(ascii((frame.image, frame.labels, frame.classes, camera, stats)).encode())
+    return digest.hexdigest()
+
+
 def count_labels(data: MaskSet | BoxSet) -> NDArray[np.int64]:
     """Pixels or boxes, by image and class. Every mask and every image's header is read.
 
@@ -52,9 +58,7 @@ def count_labels(data: MaskSet | BoxSet) -> NDArray[np.int64]:
         return _count_boxes(data)
     if len(data) < _WORTH_CACHING:
         return _scan(data)
-    stats = ((str(file), file.stat()) for pair in data.pairs for file in pair)
-    key = repr((data.classes, data.read_mask, [(n, s.st_size, s.st_mtime_ns) for n, s in stats]))
-    cached = user_cache() / "labels" / f"{sha256(key.encode(errors='replace'))}.npy"
+    cached = user_cache() / "labels" / f"{_fingerprint(data)}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.asarray(np.load(cached))
     counts = _scan(data)

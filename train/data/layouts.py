@@ -8,8 +8,8 @@ from ...runtime.classes import CITYSCAPES, CITYSCAPES_IDS, SYNTHIA
 from ...runtime.errors import AdventrtError
 from ...runtime.files import StrPath
 from ...runtime.media.images import IMAGE_SUFFIXES, find_files, image_shape, natural_order
-from .labelled import MaskSet
-from .masks import CodedMasks, OwnMasks
+from .labelled import LabelledFrame, MaskSet
+from .masks import CodedMasks, MaskFile, OwnMasks
 
 _CAMVID = (
     "sky",
@@ -178,6 +178,12 @@ def by_stem(folder: Path, suffixes: set[str]) -> dict[Path, Path]:
     return found
 
 
+def _set(
+    name: str, classes: tuple[str, ...], pairs: list[tuple[Path, Path]], read: OwnMasks | CodedMasks
+) -> MaskSet:
+    return MaskSet(name, classes, [LabelledFrame(x, MaskFile(y, read), classes) for x, y in pairs])
+
+
 def _own_folder(root: Path) -> MaskSet:
     for part in ("", "images", "labels", "classes.txt"):
         if not (root / part).exists():
@@ -190,7 +196,7 @@ def _own_folder(root: Path) -> MaskSet:
         (image, masks.get(stem) or root / "labels" / f"{stem}.png")
         for stem, image in by_stem(root / "images", IMAGE_SUFFIXES).items()
     ]
-    return MaskSet(str(root), read_mask.classes, pairs, read_mask)
+    return _set(str(root), read_mask.classes, pairs, read_mask)
 
 
 def open_labelled(name: StrPath, split: str = "val", only: str = "*") -> MaskSet:
@@ -198,7 +204,7 @@ def open_labelled(name: StrPath, split: str = "val", only: str = "*") -> MaskSet
     if public := public_images(name, split):
         layout, root, images = public
         pairs = [(image, layout.mask_of(root, image)) for image in images]
-        found = MaskSet(str(name), layout.classes, pairs, layout.read_mask)
+        found = _set(str(name), layout.classes, pairs, layout.read_mask)
     else:
         found = _own_folder(Path(name))
     pairs = [pair for pair in found.pairs if only == "*" or pair[0].match(only)]
@@ -207,4 +213,4 @@ def open_labelled(name: StrPath, split: str = "val", only: str = "*") -> MaskSet
     for image, mask in pairs:
         if not mask.is_file():
             raise AdventrtError(f"{image} has no labels at {mask}; add them or remove the image")
-    return replace(found, pairs=pairs)
+    return replace(found, frames=[x for x in found.frames if only == "*" or x.image.match(only)])

@@ -1,6 +1,7 @@
 """Reading masks as class ids: a user's own, by `classes.txt`, and the public encodings."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,15 @@ _COLOURED = re.compile(r"(.+?)[\s,;:]+(?:#([0-9a-f]{6})|(\d+)[\s,;]+(\d+)[\s,;]+
 
 def _packed(rgb: NDArray[Any]) -> NDArray[np.int32]:
     return np.asarray(rgb.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32))
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    file: Path
+    decode: Callable[[Path], Mask]
+
+    def read(self) -> Mask:
+        return self.decode(self.file)
 
 
 @dataclass(frozen=True)
