@@ -30,6 +30,10 @@ CITYSCAPES_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 
 """The numbers that those classes have in its `labelIds` files."""
 SYNTHIA = tuple(name for name in CITYSCAPES if name not in ("terrain", "truck", "train"))
 BACKGROUND = "background"
+IGNORED = "ignore"
+"""A label whose pixels are neither learned nor scored."""
+UNLABELLED = "unlabelled"
+"""The same; and in a set that lists it, so is the background that a labelling tool adds."""
 _DRAWN_AS = {"sign": "traffic sign", "vehicle": "car", "pedestrian": "person", "cyclist": "bicycle"}
 
 
