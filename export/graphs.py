@@ -9,9 +9,7 @@ import onnx_ir
 from onnx import ModelProto, NodeProto, TensorProto, helper
 from onnx_ir.passes import Sequential, common
 
-from ..runtime.bundle import OUTPUT
-
-OPSET, IR_VERSION = 19, 9
+from ..runtime.bundle import IR_VERSION, OPSET, OUTPUT
 
 
 def clone(model: ModelProto) -> ModelProto:

@@ -1,6 +1,7 @@
 """A bundle: an ONNX network with everything needed to feed it and read its answer."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -16,7 +17,10 @@ from .frames import Size
 FORMAT = 1
 MANIFEST, ONNX, TORCH_PROGRAM, ENGINES = "model.json", "model.onnx", "model.pt2", "engines"
 CONTENTS = (MANIFEST, ONNX, TORCH_PROGRAM, ENGINES)
+STAGING = ".export-"
+"""The start of the name of a folder, inside a bundle's, in which an export works."""
 INPUT, OUTPUT = "rgb", "logits"
+OPSET, IR_VERSION = 19, 9
 SEGMENT, DETECT = TASKS = "segment", "detect"
 CORNER_ROWS = 4
 """A detector gives (5 + C) x 1 x anchors: corners, the background's logit, then the classes'."""
@@ -24,6 +28,7 @@ STARTER = Path(__file__).with_name("starter")
 STARTER_FP16 = STARTER / "fp16"
 """The same model, checked and calibrated in FP16, which a GPU runs in its place."""
 BUNDLES = Path("bundles")
+_DEEPEST_MANIFEST = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +67,8 @@ class Bundle:
     """What the graph is laid out for: "any", "cpu" or "tensorrt"."""
     backend: str = ""
     """The back end that `export --precision auto` chose, which `auto` then tries first."""
+    arch: str = ""
+    """The architecture of the one checkpoint that it was made from, if that is known."""
     notice: str = ""
     """Shown whenever the model is named, such as its terms of use."""
     receipt: dict[str, Any] = field(default_factory=dict)
@@ -71,9 +78,14 @@ class Bundle:
     """Its `threshold` is the entropy above which a pixel is unknown."""
 
     def __str__(self) -> str:
-        if self.path == STARTER:
+        if self.is_starter:
             return self.notice
         return f"{self.path} ({self.notice})" if self.notice else str(self.path)
+
+    @property
+    def is_starter(self) -> bool:
+        """Whether it is part of the installed package, in which nothing may be written."""
+        return self.path.resolve() in (STARTER.resolve(), STARTER_FP16.resolve())
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -92,15 +104,20 @@ class Bundle:
             )
 
     def read(self, name: str) -> bytes:
-        """One of the bundle's model files, checked against the manifest's hash."""
-        file = self.path / name
-        content = file.read_bytes() if file.is_file() else b""
-        if sha256(content) != self.sha256.get(name):
-            raise AdventrtError(
-                f"{file} is missing, damaged or not the file that {MANIFEST} describes; "
-                "copy or export the bundle again"
-            )
-        return content
+        """One of the bundle's model files, checked against the manifest's hash.
+
+        An export puts its manifest in place first. If it was killed just then, the files that the
+        manifest describes are still in its staging folder.
+        """
+        for file in (self.path / name, *self.path.glob(f"{STAGING}*/{name}")):
+            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                if sha256(content := file.read_bytes()) == self.sha256.get(name):
+                    return content
+        raise AdventrtError(
+            f"{self.path / name} is missing, damaged or not the file that {MANIFEST} described "
+            "when it was opened; open the bundle again if it has been replaced, or else copy or "
+            "export it again"
+        )
 
     def save_manifest(self) -> None:
         content = asdict(self)
@@ -118,39 +135,57 @@ class Bundle:
             )
         content = read_json(path / MANIFEST, FORMAT)
         try:
-            interface = Interface(
-                classes=tuple(map(str, content["classes"])),
-                input_size=Size.parse(content["input_size"]),
-                resize_filter=content["resize_filter"],
-                align_corners=content["align_corners"],
-                task=content["task"],
-            )
-            baseline, calibration = content.get("baseline"), content.get("calibration")
-            colours = tuple((r, g, b) for r, g, b in map(bytes, content["colours"]))
-            if len(colours) != len(interface.classes):
-                raise ValueError(f"{len(colours)} colours for {len(interface.classes)} classes")
-            return cls(
-                path=path,
-                interface=interface,
-                colours=colours,
-                logits_size=Size(*map(int, content["logits_size"])),
-                sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
-                backend=str(content.get("backend", "")),
-                receipt=dict(content["receipt"]),
-                baseline=Baseline.from_content(baseline) if baseline else None,
-                calibration=calibration
-                and calibration
-                | {
-                    "threshold": float(calibration["threshold"]),
-                    "precision": str(calibration["precision"]),
-                },
-                **{k: str(content[k]) for k in ("precision", "target", "notice")},
-            )
-        except (KeyError, TypeError, ValueError, AdventrtError) as error:
+            _check_depth(content)
+            return cls._from_content(path, content)
+        except (KeyError, TypeError, ValueError, OverflowError, AdventrtError) as error:
             what = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
             raise AdventrtError(
                 f"{path / MANIFEST} is damaged ({what}); export the bundle again"
             ) from error
+
+    @classmethod
+    def _from_content(cls, path: Path, content: dict[str, Any]) -> "Bundle":
+        interface = Interface(
+            classes=tuple(map(str, content["classes"])),
+            input_size=Size.parse(content["input_size"]),
+            resize_filter=content["resize_filter"],
+            align_corners=content["align_corners"],
+            task=content["task"],
+        )
+        levels = (bytes(list(colour)) for colour in content["colours"])  # checks 0 to 255
+        colours = tuple((red, green, blue) for red, green, blue in levels)
+        if len(colours) != len(interface.classes):
+            raise ValueError(f"{len(colours)} colours for {len(interface.classes)} classes")
+        baseline, calibration = content.get("baseline"), content.get("calibration") or None
+        if calibration:
+            calibration = calibration | {
+                "threshold": float(calibration["threshold"]),
+                "precision": str(calibration["precision"]),
+            }
+        return cls(
+            path=path,
+            interface=interface,
+            colours=colours,
+            logits_size=Size(*map(int, content["logits_size"])),
+            sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
+            precision=str(content["precision"]),
+            target=str(content["target"]),
+            backend=str(content.get("backend", "")),
+            arch=str(content.get("arch", "")),
+            notice=str(content["notice"]),
+            receipt=dict(content["receipt"]),
+            baseline=Baseline.from_content(baseline) if baseline else None,
+            calibration=calibration,
+        )
+
+
+def _check_depth(value: object, depth: int = 0) -> None:
+    """JSON's parser takes nesting that copying or printing it would not survive."""
+    if depth > _DEEPEST_MANIFEST:
+        raise ValueError("it is nested too deeply")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
 
 
 def sha256(content: bytes) -> str:
