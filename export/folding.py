@@ -8,6 +8,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..runtime.frames import Size
 from ..train.networks.network import Network
+from ..train.networks.norms import layers_run
 
 
 class Folded(nn.Module):
@@ -20,9 +21,10 @@ class Folded(nn.Module):
     def __init__(self, network: Network, example: Tensor) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
-        stem, pairs = _trace(self.network, example)
-        for name, convolution in pairs.items():
+        layers = layers_run(self.network, example)
+        for name, convolution in layers.norms.items():
             self._fold_norm(name, convolution)
+        stem = layers.convolutions[0]
         weight = stem.weight.flip(1) if network.bgr else stem.weight
         stem.weight = nn.Parameter(weight / network.std, requires_grad=False)
         self.eval()
@@ -69,22 +71,3 @@ def deployable(network: Network, size: Size) -> nn.Module:
         expected = network(rgb)[0]
         same = (folded(rgb)[0] - expected).abs().max() <= 1e-3 * expected.abs().max()
     return _Deployed(folded if same else network, network.reader(size.shape)).eval()
-
-
-def _trace(network: Network, example: Tensor) -> tuple[nn.Conv2d, dict[str, nn.Conv2d]]:
-    """The first convolution, and by name each BatchNorm that directly follows a convolution."""
-    made: list[tuple[nn.Conv2d, Tensor]] = []
-    pairs: dict[str, nn.Conv2d] = {}
-    names = {module: name for name, module in network.named_modules()}
-
-    def note(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if isinstance(module, nn.Conv2d):
-            made.append((module, output))
-        elif isinstance(module, nn.BatchNorm2d) and made and inputs[0] is made[-1][1]:
-            pairs[names[module]] = made[-1][0]
-
-    hooks = [module.register_forward_hook(note) for module in names]
-    network(example)
-    for hook in hooks:
-        hook.remove()
-    return made[0][0], pairs

@@ -10,11 +10,10 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from ..runtime.bundle import INPUT, OUTPUT
+from ..runtime.bundle import INPUT, IR_VERSION, OPSET, OUTPUT
 from ..runtime.frames import Size
 from ..train.networks.network import Network
 from .folding import deployable
-from .graphs import IR_VERSION, OPSET
 
 
 class _FromBytes(nn.Module):

@@ -1,33 +1,35 @@
-"""Trained networks in PyTorch: from one of our runs, or from a published ADVENT file."""
+"""Trained networks in PyTorch: from a run, a bundle or a published ADVENT file."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
 
 from ..cpp_ops import resize
 from ..runtime.baseline import Baseline
-from ..runtime.bundle import DETECT, SEGMENT, Interface
-from ..runtime.classes import CITYSCAPES, SYNTHIA
+from ..runtime.bundle import DETECT, SEGMENT, Bundle, Interface, is_bundle
+from ..runtime.classes import CITYSCAPES, SYNTHIA, class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
-from ..runtime.files import StrPath
-from ..runtime.frames import Rgb, Size
+from ..runtime.files import StrPath, atomic
+from ..runtime.frames import Logits, Rgb, Size
 from ..runtime.media.images import read_rgb
 from ..runtime.monitor.ranking import evenly
 from ..runtime.monitor.statistics import measure_baseline
 from ..runtime.predictor import parse_device
 from .networks import DEEPLAB, build_network
+from .networks.graph import GraphNetwork
 from .networks.network import Network
+from .networks.norms import restore_statistics
+from .networks.rebuilding import rebuild
 from .runs import CONFIG, WEIGHTS, Run
 
-_BASELINE_FRAMES = 64
+_BASELINE_FRAMES, _NORM_FRAMES = 64, 16
 _PUBLISHED_SIZE = Size(1024, 512)
 _PUBLISHED_CLASSES = {19: tuple(CITYSCAPES), 16: SYNTHIA}
 
@@ -49,6 +51,8 @@ class Checkpoint:
     arch: str
     classes: tuple[str, ...]
     size: Size
+    notice: str = ""
+    """Its terms of use, which follow into whatever is made from it."""
 
     @property
     def interface(self) -> Interface:
@@ -60,19 +64,47 @@ class Checkpoint:
             task=DETECT if self.network.anchor_plan else SEGMENT,
         )
 
-    @torch.inference_mode()
-    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
+    def _resized(self, rgb: Rgb) -> Rgb:
+        return resize(rgb, self.size.shape, self.network.resize_filter)
+
+    def logits(self, rgb: Rgb) -> Logits:
         """What its bundle would give, for a frame of any size."""
-        resized = torch.tensor(resize(rgb, self.size.shape, self.network.resize_filter))
-        batch = resized.to(self.network.mean.device)[None].permute(0, 3, 1, 2).float()
-        output = self.network.reader(self.size.shape)(self.network.eval()(batch))
-        return np.ascontiguousarray(output[0].cpu().numpy())
+        return self.network.answer(self._resized(rgb))
 
     def baseline(self, images: Sequence[Path]) -> Baseline:
         """Of a few of the images, evenly spread."""
-        chosen = map(read_rgb, evenly(images, _BASELINE_FRAMES))
-        inputs = [resize(rgb, self.size.shape, self.network.resize_filter) for rgb in chosen]
+        inputs = [self._resized(read_rgb(image)) for image in evenly(images, _BASELINE_FRAMES)]
         return measure_baseline(inputs, self.logits, self.network.align_corners)
+
+    def check_trainable(self) -> None:
+        if isinstance(self.network, GraphNetwork):
+            raise AdventrtError("this model is only a graph, which cannot be trained")
+
+    def restore_norms(self, images: Sequence[Path | Rgb]) -> None:
+        """Make a bundle's network ready to train on frames like these. No logit changes."""
+        if self.network.folded_norms:
+            chosen = evenly(images, _NORM_FRAMES)
+            frames = (self._resized(read_rgb(x) if isinstance(x, Path) else x) for x in chosen)
+            restore_statistics(self.network, map(self.network.batch_of, frames))
+
+    def rows_of(self, classes: Sequence[str]) -> list[int | None]:
+        """Where each of `classes` is among its own, by name."""
+        rows = {class_key(name): row for row, name in enumerate(self.classes)}
+        return [rows.get(class_key(name)) for name in classes]
+
+    def with_classes(self, classes: Sequence[str]) -> "Checkpoint":
+        """A copy that has these classes, in this order. Those that it knows keep their weights."""
+        self.check_trainable()
+        network, rows = copy.deepcopy(self.network), self.rows_of(classes)
+        if rows != list(range(len(self.classes))):
+            network.select_classes(rows, trainable=True)
+        return replace(self, network=network, classes=tuple(classes))
+
+    def save(self, folder: Path) -> None:
+        """Write a run's weights, which mark it as finished."""
+        weights = {name: value.contiguous() for name, value in self.network.state_dict().items()}
+        with atomic(folder / WEIGHTS) as file:
+            file.write_bytes(save(weights))
 
 
 def _drop_untrained_branches(state: dict[str, Tensor], path: Path) -> None:
@@ -108,19 +140,18 @@ def _load_published(path: Path, size: Size | None) -> Checkpoint:
     return Checkpoint(network.eval(), DEEPLAB, classes, size or _PUBLISHED_SIZE)
 
 
-def load_checkpoint(name: StrPath, size: Size | None = None) -> Checkpoint:
-    """Load a run's folder or a published `.pth`; `size` replaces its input size."""
-    path = Path(name)
-    if path.is_file() and path.name != WEIGHTS:
-        return _load_published(path, size)
-    folder = path.parent if path.name == WEIGHTS else path
-    if not (folder / CONFIG).is_file():
-        raise AdventrtError(f"{path} is not a run or a published .pth; check the path")
+def untrained_network(run: Run, module: nn.Module | None = None) -> Network:
+    """The network that a run's weights fit."""
+    return build_network(run.config.arch, len(run.classes), run.config.task)
+
+
+def _load_run(folder: Path, size: Size | None, module: nn.Module | None) -> Checkpoint:
     if not (folder / WEIGHTS).is_file():
         raise AdventrtError(f"{folder} has not finished; run `adventrt train --resume {folder}`")
     run = Run.open(folder)
-    run.config.check_sizes(size or run.config.size)
-    network = build_network(run.config.arch, len(run.classes), run.config.task)
+    size = size or run.config.size
+    run.config.check_sizes(size)
+    network = untrained_network(run, module)
     try:
         network.load_state_dict(load_file(folder / WEIGHTS))
     except (SafetensorError, RuntimeError) as error:
@@ -128,4 +159,28 @@ def load_checkpoint(name: StrPath, size: Size | None = None) -> Checkpoint:
             f"{folder / WEIGHTS} is damaged ({reason(error)}); "
             f"`adventrt train --resume {folder}` writes it again"
         ) from error
-    return Checkpoint(network.eval(), run.config.arch, run.classes, size or run.config.size)
+    return Checkpoint(network.eval(), run.config.arch, run.classes, size, getattr(run, "notice", ""))
+
+
+def load_checkpoint(
+    name: StrPath, size: Size | None = None, *, arch: str = "", module: nn.Module | None = None
+) -> Checkpoint:
+    """Load a run's folder, a published `.pth`, `starter`, or a bundle of one of our networks.
+
+    `size` replaces its input size. `arch` names the architecture of a bundle that does not record
+    it. `module` is one like that which a run was trained from; a copy of it gets the run's weights.
+
+        network = load_checkpoint("starter").with_classes(("road", "sky", "cone")).network
+    """
+    if is_bundle(name):
+        bundle = Bundle.open(name)
+        network, arch = rebuild(bundle, arch)
+        size = size or bundle.interface.input_size
+        return Checkpoint(network, arch, bundle.interface.classes, size, bundle.notice)
+    path = Path(name)
+    if path.is_file() and path.name != WEIGHTS:
+        return _load_published(path, size)
+    folder = path.parent if path.name == WEIGHTS else path
+    if not (folder / CONFIG).is_file():
+        raise AdventrtError(f"{path} is not a run, a bundle or a published .pth; check the path")
+    return _load_run(folder, size, module)

@@ -13,6 +13,8 @@ from .ssd import LightSsd, SsdVgg
 from .vgg import DeepLabVgg
 
 DEEPLAB, ANY_ENCODER = "deeplabv2-resnet101", "timm/"
+MODULE = "module"
+"""The architecture of a caller's own `nn.Module`, which cannot be built by name."""
 ENCODERS = {"mobilenetv3": "mobilenetv3_large_100.ra_in1k", "resnet18": "resnet18.tv_in1k"}
 _ON_AN_ENCODER = {SEGMENT: RealTimeSegmenter, DETECT: LightSsd}
 _FROM_THE_PAPER: dict[str, dict[str, Callable[..., Network]]] = {

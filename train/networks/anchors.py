@@ -84,7 +84,11 @@ class Anchors(nn.Module):
         overlap, owner = iou.scatter(2, best_anchor, (best > 0) + best).max(1)
         own = boxes.gather(1, owner[..., None].expand(-1, -1, boxes.shape[2]))
         labels = torch.where(overlap >= _MATCH_IOU, own[..., 4].long() + 1, ignored * IGNORE)
-        wanted = box_convert(own[..., :4], "xyxy", "cxcywh").transpose(1, 2)
+        return labels, self.offsets_to(own[..., :4])
+
+    def offsets_to(self, corners: Tensor) -> Tensor:
+        """From a box for each anchor, N x A x 4, to the N x 4 x A offsets that give those boxes."""
+        wanted = box_convert(corners, "xyxy", "cxcywh").transpose(1, 2)
         shift = (wanted[:, :2] - self.boxes[:2]) / self.boxes[2:] / _CENTRE_VARIANCE
         growth = (wanted[:, 2:].clamp(min=0.1) / self.boxes[2:]).log() / _SIZE_VARIANCE
-        return labels, torch.cat([shift, growth], 1)
+        return torch.cat([shift, growth], 1)

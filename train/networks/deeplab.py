@@ -6,6 +6,7 @@ from timm.models._helpers import load_state_dict
 from torch import Tensor, nn
 
 from ..config import TrainConfig
+from .layers import convolutions_in
 from .network import Network
 from .pretrained import IMAGENET_STD, Pretrained, timm_model
 
@@ -119,6 +120,9 @@ class DeepLabV2(Network):
         x = self.layer3(self.layer2(self.layer1(x)))
         main = self.layer6(self.layer4(x))
         return [main, self.layer5(x)] if auxiliary else [main]
+
+    def class_layers(self) -> list[nn.Conv2d]:
+        return convolutions_in(self.layer5, self.layer6)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """The authors' optimiser steps bottlenecks three times and shortcuts four; so do these."""

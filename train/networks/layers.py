@@ -24,3 +24,7 @@ def separable(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Seq
 
 def resized(features: Tensor, shape: Sequence[int]) -> Tensor:
     return F.interpolate(features, list(shape), mode="bilinear", align_corners=False)
+
+
+def convolutions_in(*modules: nn.Module) -> list[nn.Conv2d]:
+    return [part for module in modules for part in module.modules() if isinstance(part, nn.Conv2d)]

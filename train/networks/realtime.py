@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from .layers import WIDTH, conv, resized, separable
+from .layers import WIDTH, conv, convolutions_in, resized, separable
 from .on_timm import OnTimm
 
 
@@ -34,3 +34,6 @@ class RealTimeSegmenter(OnTimm):
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         return [self.decoder(self.pyramid(normalised))]
+
+    def class_layers(self) -> list[nn.Conv2d]:
+        return convolutions_in(self.decoder.get_submodule("classifier"))

@@ -8,13 +8,12 @@ from torch import Tensor, nn
 
 from ...runtime.bundle import CORNER_ROWS
 from .anchors import AnchorPlan
-from .layers import WIDTH, conv, resized, separable
-from .network import Network
+from .layers import WIDTH, conv, convolutions_in, resized, separable
+from .network import BACKGROUND_LEAD, Network
 from .on_timm import OnTimm
 from .pretrained import IMAGENET_MEAN, IMAGENET_STD, Pretrained, timm_model
 
 _POOL3, _POOL4, _POOL5 = 16, 23, 30  # positions in VGG-16's `features`
-_BACKGROUND_LEAD = 5.0  # in logits, so that the first steps are not spent learning it
 
 
 class BoxHeads(nn.ModuleList):
@@ -28,7 +27,7 @@ class BoxHeads(nn.ModuleList):
             head = nn.Conv2d(inputs, (CORNER_ROWS + 1 + classes) * kinds, kernel, 1, kernel // 2)
             nn.init.normal_(head.weight, std=0.01)
             head.bias = nn.Parameter(torch.zeros(head.out_channels))
-            head.bias.data.view(-1, kinds)[CORNER_ROWS] = _BACKGROUND_LEAD
+            head.bias.data.view(-1, kinds)[CORNER_ROWS] = BACKGROUND_LEAD
             self.append(head)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
@@ -97,6 +96,9 @@ class SsdVgg(Network):
         length = (maps[1].square().sum(1, keepdim=True) + 1e-4).sqrt()
         return list(self.boxes([maps[1] / length * self.scale[:, None, None], *maps[2:]]))
 
+    def class_layers(self) -> list[nn.Conv2d]:
+        return convolutions_in(self.boxes)
+
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         return [(list(self.parameters()), 1.0)]
 
@@ -135,3 +137,6 @@ class LightSsd(OnTimm):
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         return list(self.decoder(self.pyramid(normalised)))
+
+    def class_layers(self) -> list[nn.Conv2d]:
+        return convolutions_in(self.decoder.get_submodule("boxes"))

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from .deeplab import AtrousHead
+from .layers import convolutions_in
 from .network import Network
 from .pretrained import IMAGENET_MEAN, IMAGENET_STD, Pretrained, timm_model
 
@@ -29,6 +30,9 @@ class DeepLabVgg(Network):
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         return [self.classifier(self.features(normalised))]
+
+    def class_layers(self) -> list[nn.Conv2d]:
+        return convolutions_in(self.classifier)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         return [(list(self.features.parameters()), 1.0), (list(self.classifier.parameters()), 10.0)]
