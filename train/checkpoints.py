@@ -168,7 +168,7 @@ def load_checkpoint(
     """Load a run's folder, a published `.pth`, `starter`, or a bundle of one of our networks.
 
     `size` replaces its input size. `arch` names the architecture of a bundle that does not record
-    it. `module` is one like that which a run was trained from; a copy of it gets the run's weights.
+    it. `module` is one like that which a run was trained from; a copy of it gets the weights.
 
         network = load_checkpoint("starter").with_classes(("road", "sky", "cone")).network
     """
