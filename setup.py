@@ -1,11 +1,19 @@
 """Map the repository root onto the `adventrt` namespace package and compile the CPU kernels."""
 
+import sys
 from glob import glob
 
-from setuptools import Extension, find_namespace_packages, setup
+from setuptools import Extension, __version__, find_namespace_packages, setup
 from setuptools.command.build_py import build_py
 
 LAYERS = ["cpp_ops*", "export*", "runtime*", "train*"]
+
+# JetPack 6's pip lets the system's setuptools build this, which would install "UNKNOWN-0.0.0".
+if int(__version__.split(".")[0]) < 77:
+    sys.exit(
+        f"setuptools {__version__} is too old to build adventrt, and an old pip is why it was "
+        "used; run `pip install -U pip`, then install again"
+    )
 
 
 class BuildWithoutThisFile(build_py):
