@@ -7,11 +7,23 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from cuda.bindings import __version__, nvrtc
 from cuda.bindings import driver as cu
-from cuda.bindings import nvrtc
 from numpy.typing import NDArray
 
-from .device import BLOCK_THREADS, COMPILER_FLAGS, KERNEL_SOURCE, KERNELS, Device, DeviceError, Work
+from .device import (
+    BLOCK_THREADS,
+    COMPILER_FLAGS,
+    CONTEXT_LOCK,
+    KERNEL_SOURCE,
+    KERNELS,
+    Device,
+    DeviceError,
+    Work,
+    capturing,
+    driver_version,
+    extra_for,
+)
 
 
 def _call(function: Any, *arguments: Any) -> Any:
@@ -24,9 +36,43 @@ def _call(function: Any, *arguments: Any) -> Any:
     return values[0] if values else None
 
 
+def _call_locked(function: Any, *arguments: Any) -> Any:
+    with CONTEXT_LOCK:
+        return _call(function, *arguments)
+
+
+def _check_driver() -> None:
+    needed, (major, minor) = int(__version__.split(".")[0]), driver_version()
+    if major < needed:
+        raise DeviceError(
+            f"cuda-bindings {__version__} needs a driver for CUDA {needed}, and this one serves "
+            f"{major}.{minor}; install the [{extra_for('driver')}] extra, or a newer driver"
+        )
+
+
+def _check_compiler(capability: tuple[int, int]) -> None:
+    try:
+        known = _call(nvrtc.nvrtcGetSupportedArchs)
+    except DeviceError as error:
+        raise DeviceError(
+            f"cuda-bindings {__version__} finds no NVRTC of its CUDA version; "
+            f"install the [{extra_for('driver')}] extra, or the CUDA toolkit"
+        ) from error
+    wanted = 10 * capability[0] + capability[1]
+    if wanted in known:
+        return
+    _, major, minor = nvrtc.nvrtcVersion()
+    cure = "install the [driver12] extra" if wanted < min(known) else "install a newer NVRTC"
+    raise DeviceError(
+        f"NVRTC {major}.{minor} (sm_{min(known)} to sm_{max(known)}) does not know this GPU's "
+        f"sm_{wanted}; {cure}"
+    )
+
+
 @cache
 def compile_kernels(capability: tuple[int, int]) -> bytes:
     """The kernels' machine code for one kind of GPU. This needs no GPU."""
+    _check_compiler(capability)
     source, target = KERNEL_SOURCE.read_bytes(), f"sm_{capability[0]}{capability[1]}"
     flags = [*COMPILER_FLAGS, f"--gpu-architecture={target}", f"-I{KERNEL_SOURCE.parent}"]
     program = _call(nvrtc.nvrtcCreateProgram, source, b"kernels.cu", 0, [], [])
@@ -47,6 +93,7 @@ class BindingsDevice(Device):
     library = "cuda-bindings"
 
     def __init__(self, ordinal: int) -> None:
+        _check_driver()
         _call(cu.cuInit, 0)
         count = _call(cu.cuDeviceGetCount)
         if ordinal >= count:
@@ -65,18 +112,19 @@ class BindingsDevice(Device):
         cubin = compile_kernels(self.capability)
         with ExitStack() as owner:
             self._context = _call(cu.cuDevicePrimaryCtxRetain, gpu)
-            owner.callback(_call, cu.cuDevicePrimaryCtxRelease, gpu)
+            owner.callback(_call_locked, cu.cuDevicePrimaryCtxRelease, gpu)
             with self.current():
-                module = _call(cu.cuModuleLoadData, cubin)
+                module = _call_locked(cu.cuModuleLoadData, cubin)
                 owner.callback(self._unload, module)
                 self._kernels = {
-                    name: _call(cu.cuModuleGetFunction, module, name.encode()) for name in KERNELS
+                    name: _call_locked(cu.cuModuleGetFunction, module, name.encode())
+                    for name in KERNELS
                 }
             self._owned = owner.pop_all()
 
     def _unload(self, module: Any) -> None:
         with self.current():
-            _call(cu.cuModuleUnload, module)
+            _call_locked(cu.cuModuleUnload, module)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -87,13 +135,13 @@ class BindingsDevice(Device):
             _call(cu.cuCtxPopCurrent)
 
     def allocate(self, size_bytes: int, owner: ExitStack) -> int:
-        address = _call(cu.cuMemAlloc, size_bytes)
-        owner.callback(_call, cu.cuMemFree, address)
+        address = _call_locked(cu.cuMemAlloc, size_bytes)
+        owner.callback(_call_locked, cu.cuMemFree, address)
         return int(address)
 
     def pinned(self, size_bytes: int, owner: ExitStack) -> NDArray[np.uint8]:
-        address = _call(cu.cuMemHostAlloc, size_bytes, 0)
-        owner.callback(_call, cu.cuMemFreeHost, address)
+        address = _call_locked(cu.cuMemHostAlloc, size_bytes, 0)
+        owner.callback(_call_locked, cu.cuMemFreeHost, address)
         return np.ctypeslib.as_array((ctypes.c_uint8 * size_bytes).from_address(int(address)))
 
     def stream(self, owner: ExitStack) -> int:
@@ -142,7 +190,7 @@ class BindingsDevice(Device):
 
     def synchronize(self, event: Any = None) -> None:
         if event is None:
-            _call(cu.cuCtxSynchronize)
+            _call_locked(cu.cuCtxSynchronize)
         else:
             _call(cu.cuEventSynchronize, event)
 
@@ -151,14 +199,15 @@ class BindingsDevice(Device):
 
     def capture(self, work: Work, stream: int, owner: ExitStack) -> Work:
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        _call(cu.cuStreamBeginCapture, stream, mode)
-        try:
-            work()
-        finally:
-            graph = _call(cu.cuStreamEndCapture, stream)
-            owner.callback(_call, cu.cuGraphDestroy, graph)
-        executable = _call(cu.cuGraphInstantiate, graph, 0)
-        owner.callback(_call, cu.cuGraphExecDestroy, executable)
+        with capturing():
+            _call(cu.cuStreamBeginCapture, stream, mode)
+            try:
+                work()
+            finally:
+                graph = _call(cu.cuStreamEndCapture, stream)
+                owner.callback(_call, cu.cuGraphDestroy, graph)
+        executable = _call_locked(cu.cuGraphInstantiate, graph, 0)
+        owner.callback(_call_locked, cu.cuGraphExecDestroy, executable)
         return lambda: _call(cu.cuGraphLaunch, executable, stream)
 
     def close(self) -> None:

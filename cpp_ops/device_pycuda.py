@@ -11,7 +11,16 @@ import pycuda.driver as cu
 from numpy.typing import NDArray
 from pycuda.compiler import SourceModule
 
-from .device import BLOCK_THREADS, COMPILER_FLAGS, KERNEL_SOURCE, KERNELS, Device, DeviceError
+from .device import (
+    BLOCK_THREADS,
+    COMPILER_FLAGS,
+    CONTEXT_LOCK,
+    KERNEL_SOURCE,
+    KERNELS,
+    Device,
+    DeviceError,
+    with_context_lock,
+)
 
 _NON_BLOCKING = 1
 
@@ -39,8 +48,10 @@ class PyCudaDevice(Device):
             gpu = cu.Device(ordinal)
             self.ordinal, self.name, self.capability = ordinal, gpu.name(), gpu.compute_capability()
             self._context = _primary_context(ordinal)
+        # PyCUDA frees each of these with its last reference, so callers get only numbers.
         self._streams: dict[int, Any] = {}
-        with self.current():
+        self._events: dict[int, Any] = {}
+        with self.current(), CONTEXT_LOCK:
             try:
                 self._module = SourceModule(
                     KERNEL_SOURCE.read_text(),
@@ -64,13 +75,13 @@ class PyCudaDevice(Device):
                 cu.Context.pop()
 
     def allocate(self, size_bytes: int, owner: ExitStack) -> int:
-        allocation = cu.mem_alloc(size_bytes)
-        owner.callback(allocation.free)
+        allocation = with_context_lock(cu.mem_alloc, size_bytes)
+        owner.callback(with_context_lock, allocation.free)
         return int(allocation)
 
     def pinned(self, size_bytes: int, owner: ExitStack) -> NDArray[np.uint8]:
-        array: Any = cu.pagelocked_empty(size_bytes, np.uint8)
-        owner.callback(array.base.free)
+        array = with_context_lock(cu.pagelocked_empty, size_bytes, np.uint8)
+        owner.callback(with_context_lock, array.base.free)
         return np.asarray(array)
 
     def stream(self, owner: ExitStack) -> int:
@@ -80,10 +91,10 @@ class PyCudaDevice(Device):
         return int(stream.handle)
 
     def event(self, owner: ExitStack) -> Any:
-        """PyCUDA frees an event with its last reference, so that is kept where `owner` drops it."""
-        holder = [cu.Event(cu.event_flags.BLOCKING_SYNC)]
-        owner.callback(holder.clear)
-        return holder
+        event = cu.Event(cu.event_flags.BLOCKING_SYNC)
+        self._events[id(event)] = event
+        owner.callback(self._events.pop, id(event))
+        return id(event)
 
     def upload(self, address: int, array: NDArray[Any], stream: int) -> None:
         cu.memcpy_htod_async(address, array, self._streams[stream])
@@ -106,19 +117,22 @@ class PyCudaDevice(Device):
         )
 
     def record(self, event: Any, stream: int) -> None:
-        event[0].record(self._streams[stream])
+        self._events[event].record(self._streams[stream])
 
     def wait(self, stream: int, event: Any) -> None:
-        self._streams[stream].wait_for_event(event[0])
+        self._streams[stream].wait_for_event(self._events[event])
 
     def synchronize(self, event: Any = None) -> None:
-        (cu.Context if event is None else event[0]).synchronize()
+        if event is None:
+            with_context_lock(cu.Context.synchronize)
+        else:
+            self._events[event].synchronize()
 
     def elapsed_ms(self, start: Any, end: Any) -> float:
-        return float(end[0].time_since(start[0]))
+        return float(self._events[end].time_since(self._events[start]))
 
     def close(self) -> None:
-        with self.current():
+        with self.current(), CONTEXT_LOCK:
             del self._kernels, self._module
 
 

@@ -2,6 +2,8 @@
 // PyCUDA and the whole GPU pipeline run unchanged with no GPU. It is strict where a GPU is
 // unforgiving: a call needs a current context, new memory is garbage, copies are bounds-checked,
 // and queued work runs only when something waits for it, so a missing wait reads stale data.
+// While any thread captures a graph, it refuses every call that waits for the whole context.
+// ADVENTRT_HOST_DRIVER is the CUDA version that it serves, in the driver's form: 12060 for 12.6.
 // It says nothing of races between a kernel's threads, or of speed.
 #include <dlfcn.h>
 
@@ -10,9 +12,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "kernels_on_host.h"
@@ -46,6 +50,21 @@ std::atomic<int> live_objects{0}, captures{0}, graph_launches{0};
 thread_local int context_depth = 0;
 char the_context, the_module;
 
+// The CUDA version from which a function's name stands for its _v2, as in cudaTypedefs.h.
+const std::map<std::string, int> kSecondFormSince = {
+    {"cuMemAlloc", 3020},        {"cuMemFree", 3020},          {"cuMemcpyHtoD", 3020},
+    {"cuMemcpyHtoDAsync", 3020}, {"cuMemcpyDtoHAsync", 3020},  {"cuMemcpyDtoDAsync", 3020},
+    {"cuCtxPushCurrent", 4000},  {"cuCtxPopCurrent", 4000},    {"cuStreamDestroy", 4000},
+    {"cuEventDestroy", 4000},    {"cuStreamBeginCapture", 10010}, {"cuDevicePrimaryCtxRelease", 11000},
+    {"cuGetProcAddress", 12000}, {"cuEventElapsedTime", 12080},
+    {"cuCtxGetDevice", 13000},   {"cuCtxSynchronize", 13000},
+};
+
+int served_version() {
+    const char* text = std::getenv("ADVENTRT_HOST_DRIVER");
+    return text ? std::atoi(text) : 13020;
+}
+
 int enqueue(Stream* stream, Work work) {
     if (!context_depth) return kNoContext;
     std::lock_guard lock(state);
@@ -77,6 +96,7 @@ bool allocated(const void* address, size_t size) {
 
 int allocate(char** address, size_t size) {
     if (!context_depth) return kNoContext;
+    if (captures) return kDuringCapture;
     if (!size) return kInvalidValue;
     *address = (char*)std::memset(std::malloc(size + kGuardBytes), kGarbage, size + kGuardBytes);
     std::lock_guard lock(state);
@@ -86,6 +106,7 @@ int allocate(char** address, size_t size) {
 
 int release(char* address) {
     if (!context_depth) return kNoContext;
+    if (captures) return kDuringCapture;
     std::lock_guard lock(state);
     const auto block = allocations.extract(address);
     if (!block) return kInvalidValue;
@@ -113,12 +134,14 @@ extern "C" {
 int host_driver_live_objects() { return live_objects; }
 int host_driver_graph_launches() { return graph_launches; }
 
-int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long long, int* found) {
+int cuGetProcAddress_v2(const char* name, void** function, int version, unsigned long long, int* found) {
+    if (version > served_version()) return *function = nullptr, kInvalidValue;
+    const auto since = kSecondFormSince.find(name);
+    const bool second_form = since != kSecondFormSince.end() && version >= since->second;
     Dl_info self;
     dladdr(&the_context, &self);
     void* library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-    *function = dlsym(library, (std::string(name) + "_v2").c_str());
-    if (!*function) *function = dlsym(library, name);
+    *function = dlsym(library, (std::string(name) + (second_form ? "_v2" : "")).c_str());
     if (!*function) *function = (void*)+[] { return int(kNotSupported); };
     if (found) *found = 0;
     return kOk;
@@ -126,7 +149,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long lo
 
 int cuInit(unsigned) { return kOk; }
 int cuGetExportTable(void** table, const void*) { return *table = nullptr, kNotSupported; }  // NVRTC asks
-int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuDriverGetVersion(int* version) { return give(version, served_version()); }
 int cuGetErrorString(int, const char** text) { return give(text, "refused by the host driver"); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGet(int* device, int ordinal) { return ordinal ? kInvalidDevice : give(device, 0); }
@@ -150,13 +173,14 @@ int cuCtxSynchronize() {
 
 int cuModuleLoadData(char** module, const char* image) {
     if (!context_depth) return kNoContext;
+    if (captures) return kDuringCapture;
     return std::memcmp(image, "\177ELF", 4) ? kInvalidImage : (++live_objects, give(module, &the_module));
 }
 int cuModuleLoadDataEx(char** module, const char* image, unsigned, void*, void** values) {
     if (values) values[1] = values[3] = nullptr;  // PyCUDA reads its two log sizes back from here
     return cuModuleLoadData(module, image);
 }
-int cuModuleUnload(char*) { return context_depth ? (--live_objects, kOk) : kNoContext; }
+int cuModuleUnload(char*) { return !context_depth ? kNoContext : captures ? kDuringCapture : (--live_objects, kOk); }
 int cuModuleGetFunction(Kernel** kernel, char*, const char* name) {
     return kernels.count(name) ? give(kernel, &kernels[name]) : kNotFound;
 }
@@ -201,10 +225,11 @@ int cuEventRecord(Event* event, Stream* stream) {
     return enqueue(stream, [mark = *event] { mark->when = Clock::now(), mark->reached = true; });
 }
 int cuEventSynchronize(Event* event) { return reach(*event), kOk; }
-int cuEventElapsedTime_v2(float* ms, Event* start, Event* end) {
+int cuEventElapsedTime(float* ms, Event* start, Event* end) {
     if (!*start || !*end || !(*start)->reached || !(*end)->reached) return kNotReady;
     return give(ms, std::chrono::duration<float, std::milli>((*end)->when - (*start)->when).count());
 }
+int cuEventElapsedTime_v2(float* ms, Event* start, Event* end) { return cuEventElapsedTime(ms, start, end); }
 
 int cuStreamBeginCapture_v2(Stream* stream, int) { return stream->capture ? kDuringCapture : (++captures, create(&stream->capture)); }
 int cuStreamEndCapture(Stream* stream, Graph** graph) { return --captures, *graph = stream->capture, stream->capture = nullptr, kOk; }

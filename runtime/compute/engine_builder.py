@@ -9,6 +9,7 @@ from typing import Any
 
 from rich.progress import Progress, TaskID
 
+from ...cpp_ops.device import JETSON_RELEASE, extra_for
 from ..console import log, progress_display
 from ..errors import AdventrtError, reason
 from ..files import atomic
@@ -34,10 +35,13 @@ def import_tensorrt() -> Any:
         if name != RTX and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
             raise AdventrtError(f"TensorRT {trt.__version__} is too old; install 10.3 or newer")
         return trt
-    raise AdventrtError(
-        "TensorRT is not installed; install adventrt with its [trt] or [rtx] extra, or on a "
-        "Jetson make the virtual environment with --system-site-packages"
-    )
+    raise AdventrtError(f"TensorRT is not installed; {how_to_install()}")
+
+
+def how_to_install() -> str:
+    if JETSON_RELEASE.exists():
+        return "make the virtual environment with --system-site-packages, to see JetPack's"
+    return f"install the [{extra_for('trt')}] or [{extra_for('rtx')}] extra"
 
 
 @cache

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...cpp_ops.device import Device
+from ...cpp_ops.device import CONTEXT_LOCK, Device
 from ..bundle import ENGINES, ONNX, STARTER, Bundle
 from ..console import log
 from ..errors import AdventrtError
@@ -23,7 +23,7 @@ def engine_path(bundle: Bundle, trt: Any, device: Device | None) -> Path:
     name = f"{bundle.sha256[ONNX][:16]}-{_platform(trt, device)}.engine"
     inside = bundle.path / ENGINES / name
     writable = os.access(inside.parent if inside.parent.exists() else bundle.path, os.W_OK)
-    if inside.exists() or (writable and bundle.path != STARTER):
+    if inside.exists() or (writable and not bundle.path.is_relative_to(STARTER)):
         return inside
     return user_cache() / ENGINES / name
 
@@ -35,14 +35,16 @@ def build_engine(bundle: Bundle, trt: Any, device: Device | None) -> Path:
             f"{bundle.path} holds INT8 laid out for a CPU; export its source again with --trt"
         )
     path = engine_path(bundle, trt, device)
-    log.info(f"Building a {bundle.precision} engine, {path.name}; this can take minutes, once")
+    precision = "fp32" if bundle.precision == "bf16" else bundle.precision  # as the graph is
+    log.info(f"Building an engine in {precision}, {path.name}; this can take minutes, once")
     path.parent.mkdir(parents=True, exist_ok=True)
     timing_cache = user_cache() / f"{_platform(trt, device)}.timings"  # shared by all models
     try:
         timing_cache.parent.mkdir(parents=True, exist_ok=True)
     except OSError:  # a service's user may have no home
         timing_cache = path.with_name(timing_cache.name)
-    plan = build_plan(trt, bundle.read(ONNX), timing_cache, for_this_gpu=device is not None)
+    with CONTEXT_LOCK:
+        plan = build_plan(trt, bundle.read(ONNX), timing_cache, for_this_gpu=device is not None)
     with atomic(path) as file:
         file.write_bytes(plan)
     return path

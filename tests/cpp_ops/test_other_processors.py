@@ -1,17 +1,16 @@
 import ctypes
-import os
 import shutil
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from making import ROOT
+from native import assert_gpu_suite_passes, build_host_driver, host_environment
 from oracle import assert_distrusted, assert_matches, cases
 
 from adventrt.cpp_ops.arguments import EntropyArgs
-from adventrt.cpp_ops.device import KERNELS
+from adventrt.cpp_ops.device import KERNELS, DeviceError
 from adventrt.cpp_ops.plans import entropy_plan
 
 CROSS_COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
@@ -23,6 +22,16 @@ def test_the_cuda_source_compiles(capability):
 
     cubin = compile_kernels(capability)
     assert all(f".text.{name}".encode() in cubin for name in KERNELS)
+
+
+@pytest.mark.parametrize(("capability", "cure"), [((6, 1), "driver12"), ((99, 0), "newer NVRTC")])
+def test_a_gpu_that_nvrtc_does_not_know_gets_the_versions_and_the_cure(capability, cure):
+    from adventrt.cpp_ops.device_bindings import compile_kernels
+
+    with pytest.raises(
+        DeviceError, match=rf"NVRTC 13.*sm_{capability[0]}{capability[1]}; .*{cure}"
+    ):
+        compile_kernels(capability)
 
 
 @pytest.fixture(scope="module")
@@ -60,20 +69,6 @@ def test_the_neon_build_matches_float64(on_arm, case, broken):
     assert_distrusted(*on_arm(*broken), broken[0], broken[2])
 
 
-@pytest.mark.parametrize("library", ["cuda-bindings", "pycuda"])
-def test_the_gpu_suite_passes_on_the_host_driver(library, tmp_path):
-    from native import build_host_driver, driver_module
-
-    linked = driver_module("pycuda", "_driver*.so") if library == "pycuda" else None
-    if library == "pycuda" and not (linked and shutil.which("nvcc")):
-        pytest.skip("PyCUDA or nvcc is not installed")
-    build_host_driver(tmp_path, linked)
-    environment = os.environ | {
-        "LD_LIBRARY_PATH": str(tmp_path),
-        "ADVENTRT_CUDA_LIBRARY": library,
-        "ADVENTRT_HOST_DRIVER": "1",
-    }
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/gpu"]
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-    assert " passed" in done.stdout and "no GPU" not in done.stdout
+def test_the_gpu_suite_passes_on_the_host_driver(tmp_path):
+    build_host_driver(tmp_path)
+    assert_gpu_suite_passes(host_environment(tmp_path))

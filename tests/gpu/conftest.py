@@ -4,12 +4,14 @@ import os
 import sys
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from adventrt.cpp_ops.device import DeviceError, has_driver, open_device
 from adventrt.cpp_ops.gpu import GpuKernels
+from adventrt.runtime.compute.onnxruntime_import import import_onnxruntime
 
 ON_HOST = "ADVENTRT_HOST_DRIVER" in os.environ
 
@@ -72,17 +74,12 @@ def exported(run, tmp_path_factory):
 
 @pytest.fixture(params=["tensorrt", "onnxruntime", "torch"])
 def backend(request, monkeypatch):
-    import onnxruntime
-
-    name = request.param
+    name, providers = request.param, import_onnxruntime().get_available_providers()
     if ON_HOST and name == "onnxruntime":
         _bind_onnxruntime_to_host_memory(monkeypatch)
     elif ON_HOST and name == "torch":
         pytest.skip("PyTorch's CUDA side needs a real GPU")
-    elif (
-        name == "onnxruntime"
-        and "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
-    ):
+    elif name == "onnxruntime" and "CUDAExecutionProvider" not in providers:
         pytest.skip("onnxruntime-gpu is not installed")
     elif name == "tensorrt" and not (ON_HOST or find_spec("tensorrt") or find_spec("tensorrt_rtx")):
         pytest.skip("TensorRT is not installed")
@@ -94,14 +91,16 @@ def _bind_onnxruntime_to_host_memory(monkeypatch):
 
     from adventrt.runtime.compute.backends import ort
 
-    def on_gpu(bundle, device, stream, owner, original=ort.on_gpu):
-        network = original(bundle, device, stream, owner)
-        return network._replace(run=in_stream_order(stream, network.run))
+    def open_on_gpu(bundle, device, stream, original=ort._open_on_gpu):
+        session = original(bundle, device, stream)
+        binding = session.io_binding()
+        queue = in_stream_order(stream, lambda: session.run_with_iobinding(binding))
+        return SimpleNamespace(io_binding=lambda: binding, run_with_iobinding=lambda *_: queue())
 
     monkeypatch.setattr(ort, "GPU_PROVIDER", "CPUExecutionProvider")
     monkeypatch.setattr(ort, "GPU_MEMORY", "cpu")
     monkeypatch.setattr(ort.onnxruntime, "preload_dlls", lambda: None)
-    monkeypatch.setattr(ort, "on_gpu", on_gpu)
+    monkeypatch.setattr(ort, "_open_on_gpu", open_on_gpu)
 
 
 @pytest.fixture

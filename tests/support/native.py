@@ -1,16 +1,18 @@
 """Stand-ins for NVIDIA's shared libraries."""
 
+import os
 import re
 import subprocess
-from importlib.util import find_spec
+import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 from making import ROOT
 
-
-def driver_module(package, pattern):
-    spec = find_spec(package)
-    return next(Path(spec.origin).parent.glob(pattern)) if spec else None
+# The only reasons for which a GPU test may skip on the host driver.
+_EXPECTED_SKIP = re.compile(
+    "needs a real GPU|no model.pt2|only TensorRT has|no file of its own|ADVENTRT_DATA does not"
+)
 
 
 def _refusing_stubs(folder, module, pattern):
@@ -24,14 +26,38 @@ def _refusing_stubs(folder, module, pattern):
     return source
 
 
-def _link(folder, name, *sources):
+def _link(folder, name, *sources, compiler="g++"):
     flags = ["-std=c++17", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{name},-Bsymbolic"]
-    subprocess.run(["g++", *flags, *sources, "-o", folder / name], check=True)
+    subprocess.run([compiler, *flags, *sources, "-o", folder / name], check=True)
 
 
-def build_host_driver(folder, linked_module=None):
+def build_host_driver(folder, linked_module=None, compiler="g++"):
     stubs = [_refusing_stubs(folder, linked_module, r"cu\w+")] if linked_module else []
-    _link(folder, "libcuda.so.1", ROOT / "cpp_ops/testing/driver.cpp", *stubs)
+    _link(folder, "libcuda.so.1", ROOT / "cpp_ops/testing/driver.cpp", *stubs, compiler=compiler)
+
+
+def host_environment(folder, cuda="13020", **more):
+    """For a process that takes the host driver in `folder` as its GPU."""
+    return os.environ | {"LD_LIBRARY_PATH": str(folder), "ADVENTRT_HOST_DRIVER": cuda, **more}
+
+
+def assert_gpu_suite_passes(environment):
+    """A missing library must not turn the suite into skips that pass."""
+    report = Path("gpu-suite.xml").resolve()
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/gpu"]
+    done = subprocess.run(
+        [*command, f"--junitxml={report}"],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+    cases = ElementTree.parse(report).findall(".//testcase")
+    skips = [skip.get("message") for case in cases for skip in case.findall("skipped")]
+    assert not [reason for reason in skips if not _EXPECTED_SKIP.search(reason)], done.stdout
+    assert len(skips) < len(cases) / 2, done.stdout
+    print(done.stdout)
 
 
 def build_empty_tensorrt(folder, bindings, major):

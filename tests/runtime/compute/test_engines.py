@@ -8,12 +8,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from environments import make_environment, uv
 from making import ROOT, tiny_bundle
 from native import build_empty_tensorrt
 
 from adventrt.runtime import AdventrtError
-from adventrt.runtime.bundle import Bundle
-from adventrt.runtime.compute.engine_builder import attach_timings, build_plan, shared_logger
+from adventrt.runtime.bundle import STARTER, STARTER_FP16, Bundle
+from adventrt.runtime.compute.engine_builder import (
+    EngineBuildError,
+    attach_timings,
+    build_plan,
+    shared_logger,
+)
 from adventrt.runtime.compute.engines import build_engine, engine_path
 
 ORIN = SimpleNamespace(name="Orin", capability=(8, 7))
@@ -42,8 +48,9 @@ def test_other_weights_size_precision_gpu_or_version_get_another_engine():
     assert len(set(names)) == 6
 
 
-def test_the_starter_model_s_engines_stay_out_of_the_package():
-    path = engine_path(Bundle.open("starter"), TRT, ORIN)
+@pytest.mark.parametrize("folder", [STARTER, STARTER_FP16])
+def test_the_starter_model_s_engines_stay_out_of_the_package(folder):
+    path = engine_path(replace(Bundle.open("starter"), path=folder), TRT, ORIN)
     assert path.is_relative_to(os.environ["XDG_CACHE_HOME"])
 
 
@@ -71,23 +78,27 @@ def test_a_graph_that_cannot_be_built_gives_the_cause(rtx):
 
     model = onnx.load(tiny_bundle("bundle") / "model.onnx")
     model.graph.node[-1].op_type = "NoSuchLayer"
-    with pytest.raises(AdventrtError, match="NoSuchLayer"):
+    with pytest.raises(EngineBuildError, match="NoSuchLayer"):
         build_plan(rtx, model.SerializeToString(), Path("timings"), for_this_gpu=False)
     with pytest.raises(AdventrtError, match="laid out for a CPU"):
         build_engine(replace(Bundle.open("bundle"), target="cpu"), rtx, None)
 
 
 @pytest.mark.parametrize(
-    "wheel", ["cu12-bindings==10.3.*", "cu13-bindings==10.16.*", "cu13-bindings==11.4.*"]
+    ("wheel", "python"),
+    [
+        pytest.param("cu12-bindings==10.3.*", "3.10", id="JetPack 6"),
+        pytest.param("cu13-bindings==10.16.*", "3.12", id="JetPack 7"),
+        pytest.param("cu13-bindings==11.4.*", sys.executable, id="latest"),
+    ],
 )
-def test_every_name_that_we_use_is_in_each_version_s_bindings(wheel, rtx):
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "."]
-    if subprocess.run([*install, "--only-binary", ":all:", f"tensorrt-{wheel}"]).returncode:
-        pytest.skip(f"tensorrt-{wheel} cannot be downloaded")
+def test_every_name_that_we_use_is_in_each_version_s_bindings(wheel, python, rtx):
+    python = make_environment(Path("venv"), python)
+    uv("pip", "install", "-p", python, "--no-deps", "--target", ".", f"tensorrt-{wheel}")
     version = wheel.split("==")[1].removesuffix("*")
     build_empty_tensorrt(Path.cwd(), "tensorrt_bindings/tensorrt.so", version.split(".")[0])
     done = subprocess.run(
-        [sys.executable, ROOT / "tests/support/tensorrt_calls.py"],
+        [python, ROOT / "tests/support/tensorrt_calls.py"],
         env=os.environ | {"LD_LIBRARY_PATH": str(Path.cwd()), "PYTHONPATH": str(Path.cwd())},
         capture_output=True,
         text=True,
@@ -96,9 +107,9 @@ def test_every_name_that_we_use_is_in_each_version_s_bindings(wheel, rtx):
     assert done.stdout.startswith(version)
 
     source = "".join(
-        (ROOT / "runtime" / f).read_text() for f in ("engine_builder.py", "backends/trt.py")
+        (ROOT / "runtime/compute" / f).read_text() for f in ("engine_builder.py", "backends/trt.py")
     )
-    owners = r"trt(?:\.[A-Z]\w+)?|builder|parser|config|timings|runtime|engine|held\[-1\]"
+    owners = r"_?trt(?:\.[A-Z]\w+)?|builder|parser|config|timings|_?runtime|_?engine|_context"
     used = set(re.findall(rf"\b(?:{owners})\.([a-zA-Z]\w*)", source))
     only_rtx = {
         "CURRENT",
