@@ -31,7 +31,7 @@ def compare(title: str, logits: np.ndarray) -> None:
         run = runner(with_maps(logits_only((1, *logits.shape)), SHAPE, True, form))
         rivals[name, form] = partial(run, logits[None])
 
-    labels, entropy = entropy_map(logits, SHAPE)
+    labels, entropy = entropy_map(logits, SHAPE, True)
     for key, run in rivals.items():  # warms each up, and proves that it does the same work
         their_labels, their_entropy = (np.asarray(x).reshape(SHAPE) for x in run())
         assert (their_labels == labels).mean() > 0.999, key

@@ -10,7 +10,8 @@ import torch
 from measuring import THREADS
 from onnx import TensorProto, helper, numpy_helper
 
-from adventrt.export.graphs import IR_VERSION, OPSET, clone, tensor_shapes
+from adventrt.export.graphs import clone, tensor_shapes
+from adventrt.runtime.bundle import IR_VERSION, OPSET
 
 Run = Callable[[np.ndarray], Sequence[np.ndarray]]
 FORMS = ("softmax", "sums")

@@ -1,9 +1,11 @@
 """The kernels' argument blocks, field for field as in `csrc/arguments.h`."""
 
+from collections.abc import Callable
 from ctypes import Structure, c_float, c_int, c_void_p
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 MAX_CLASSES = 255
 INVALID_LABEL = 255
@@ -21,25 +23,32 @@ def _fields(pointers: str, integers: str, floats: str = "") -> list[tuple[str, A
 
 class EntropyArgs(Structure):
     _fields_ = _fields(
-        "logits left right right_weight runs labels entropy",
+        "logits left right right_weight runs hidden labels entropy",
         "classes in_height in_width height width",
         "inverse_log2_classes",
     )
 
 
+class Plane(Structure):
+    _fields_ = _fields(
+        "bytes row_start row_weights column_start column_weights",
+        "stride length channels row_taps column_taps offset",
+    )
+
+
 class ResizeArgs(Structure):
-    _fields_ = _fields(
-        "source row_start row_weights column_start column_weights scratch resized",
-        "in_width height width row_taps column_taps",
-    )
+    _fields_ = [
+        ("planes", Plane * 3),
+        *_fields(
+            "lines resized",
+            "plane_count line_length height width",
+            "black luma_gain red_v green_u green_v blue_u",
+        ),
+    ]
 
 
-class ColourArgs(Structure):
-    _fields_ = _fields(
-        "y u v rgb",
-        "height width luma_stride chroma_stride",
-        "black luma_gain red_v green_u green_v blue_u",
-    )
+class CarryArgs(Structure):
+    _fields_ = _fields("earlier motion logits", "classes height width")
 
 
 class OverlayArgs(Structure):
@@ -51,3 +60,13 @@ class OverlayArgs(Structure):
 
 class StatisticsArgs(Structure):
     _fields_ = _fields("labels entropy totals", "height width")
+
+
+def filled(
+    kind: type[Structure], fields: dict[str, Any], address_of: Callable[[NDArray[Any]], int]
+) -> Structure:
+    """An argument block, with each array among `fields` replaced by an address."""
+    values = {k: address_of(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()}
+    if "planes" in values:
+        values["planes"] = tuple(filled(Plane, plane, address_of) for plane in values["planes"])
+    return kind(**values)

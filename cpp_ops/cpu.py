@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,16 +12,20 @@ from numpy.typing import NDArray
 
 from .arguments import (
     TOTALS_SHAPE,
-    ColourArgs,
+    CarryArgs,
     EntropyArgs,
     OverlayArgs,
     ResizeArgs,
     StatisticsArgs,
+    filled,
 )
 from .plans import (
+    ColourMatrix,
     Filter,
+    PlaneLayout,
     Shape,
-    colour_plan,
+    View,
+    Window,
     entropy_plan,
     overlay_plan,
     packed_colours,
@@ -47,6 +52,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 def _run(
     kernel: str,
     block: type[ctypes.Structure],
@@ -56,9 +65,7 @@ def _run(
     pixels: int,
     threads: int | None,
 ) -> None:
-    arguments = block(
-        **{k: v.ctypes.data if isinstance(v, np.ndarray) else v for k, v in fields.items()}
-    )
+    arguments = filled(block, fields, _address)
     threads = min(threads or usable_cores(), 1 + pixels // _PIXELS_WORTH_A_THREAD)
     getattr(_library, kernel)(ctypes.byref(arguments), items, _instruction_set, threads)
 
@@ -81,17 +88,25 @@ def _maps(labels: NDArray[np.uint8], entropy: NDArray[np.float32]) -> dict[str, 
 def entropy_map(
     logits: NDArray[np.floating[Any]],
     size: Shape,
-    align_corners: bool = True,
+    align_corners: bool = False,
     *,
+    view: View | None = None,
     threads: int | None = None,
 ) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """Upsample CxHxW logits bilinearly to `size` (height, width); return labels and entropy.
 
     The entropy of the softmax is divided by log C, so it lies in [0, 1]. A pixel that a NaN or
-    infinite logit reaches gets label 255 and entropy 1. `threads` defaults to every usable core.
+    infinite logit reaches gets label 255 and entropy 1.
+
+    `align_corners` is PyTorch's rule of that name. A model's own is
+    `predictor.interface.align_corners`: false for the real-time networks, true for DeepLab.
+    With a camera's `view`, the logits cover its window, and what it hides gets label 255 and
+    entropy 0. `threads` defaults to every usable core.
+
+        labels, entropy = entropy_map(predictor.logits(rgb), rgb.shape[:2])
     """
     logits = np.ascontiguousarray(logits, np.float32)
-    plan = entropy_plan(logits.shape, tuple(size), bool(align_corners), _RUN_ROWS)
+    plan = entropy_plan(logits.shape, tuple(size), bool(align_corners), _RUN_ROWS, view)
     labels, entropy = np.empty(size, np.uint8), np.empty(size, np.float32)
     fields = {**plan, "logits": logits, "labels": labels, "entropy": entropy}
     _run(
@@ -100,39 +115,88 @@ def entropy_map(
     return labels, entropy
 
 
-def yuv_to_rgb(
-    planes: tuple[NDArray[np.uint8], ...],
-    matrix: tuple[float, float, bool],
-    *,
-    threads: int | None = None,
+def _resized(
+    planes: Sequence[NDArray[np.uint8]],
+    layout: PlaneLayout,
+    size: Shape,
+    kind: Filter,
+    window: Window | None,
+    threads: int | None,
 ) -> NDArray[np.uint8]:
-    """4:2:0 planes, whose rows may be padded. `matrix` is what `colour_plan` takes."""
-    y, u, v = planes
-    half = (len(y) // 2, y.shape[1] // 2)
-    if not (
-        u.shape == v.shape == half and u.strides == v.strides and y.strides[1] == u.strides[1] == 1
-    ):
-        raise ValueError("the planes must be bytes, with chroma at half the luma's size")
-    rgb = np.empty((*y.shape, 3), np.uint8)
-    fields = colour_plan(y.shape, *matrix) | {"y": y, "u": u, "v": v, "rgb": rgb}
-    fields |= {"luma_stride": y.strides[0], "chroma_stride": u.strides[0]}
-    _run("yuv_to_rgb", ColourArgs, fields, items=len(u), pixels=y.size, threads=threads)
-    return rgb
+    plan = resize_plan(layout, (size[0], size[1]), kind, window)
+    resized = np.empty((*size, 3), np.uint8)
+    fields = plan.reading([_address(x) for x in planes], [x.strides[0] for x in planes])
+    pixels = max(layout.shape[0] * layout.shape[1], size[0] * size[1])
+    fields["resized"] = resized
+    _run("resize", ResizeArgs, fields, items=size[0], pixels=pixels, threads=threads)
+    return resized
 
 
 def resize(
-    rgb: NDArray[np.uint8], size: Shape, kind: Filter = "bilinear", *, threads: int | None = None
+    rgb: NDArray[np.uint8],
+    size: Shape,
+    kind: Filter = "bilinear",
+    *,
+    window: Window | None = None,
+    threads: int | None = None,
 ) -> NDArray[np.uint8]:
-    """Antialiased resize of HxWx3 to `size` (height, width). It may return `rgb` itself."""
+    """Antialiased resize of HxWx3 to `size` (height, width). It may return `rgb` itself.
+
+    `kind` is "bilinear" or "bicubic", as Pillow has them. With a `window`, only that part is read.
+    `threads` defaults to every usable core.
+
+        small = resize(rgb, (352, 640))
+    """
     check_rgb(rgb)
     rgb = np.ascontiguousarray(rgb)
-    if rgb.shape[:2] == size:
+    shape = rgb.shape[0], rgb.shape[1]
+    if shape == size and window in (None, Window.whole(shape)):
         return rgb
-    plan = resize_plan(rgb.shape[:2], size, kind)
-    resized = np.empty((*size, 3), np.uint8)
-    fields = {**plan, "source": rgb, "resized": resized}
-    _run("resize", ResizeArgs, fields, items=size[0], pixels=rgb.size // 3, threads=threads)
-    return resized
+    return _resized([rgb], PlaneLayout(shape), size, kind, window, threads)
+
+
+def resize_yuv(
+    planes: Sequence[NDArray[np.uint8]],
+    matrix: ColourMatrix,
+    size: Shape,
+    kind: Filter = "bilinear",
+    *,
+    window: Window | None = None,
+    threads: int | None = None,
+) -> NDArray[np.uint8]:
+    """`resize`, from 4:2:0 planes whose rows may be padded: Y, U and V, or NV12's two."""
+    layout = PlaneLayout((planes[0].shape[0], planes[0].shape[1]), len(planes), matrix)
+    are_bytes = all(x.dtype == np.uint8 and (x.strides[1] == 1 or x.shape[1] == 1) for x in planes)
+    if not are_bytes or [plane.shape for plane in planes] != layout.plane_shapes:
+        raise ValueError("the planes must be bytes, with chroma at half the luma's size")
+    return _resized(planes, layout, size, kind, window, threads)
+
+
+def carry(
+    earlier: NDArray[np.float32],
+    motion: NDArray[np.float32],
+    logits: NDArray[np.float32] | None = None,
+) -> NDArray[np.float32]:
+    """CxHxW logits of an earlier frame, moved by `motion` and blended with this frame's, if any.
+
+    `motion` is HxWx3: each cell's x and y in `earlier`, and the weight of what lies there.
+    """
+    classes, height, width = earlier.shape
+    carried = (
+        np.zeros(earlier.shape, np.float32) if logits is None else np.array(logits, "f4", order="C")
+    )
+    if motion.shape != (height, width, 3) or carried.shape != earlier.shape:
+        raise ValueError(f"motion {motion.shape} and logits {earlier.shape} must share one grid")
+    fields = {
+        "earlier": np.ascontiguousarray(earlier, np.float32),
+        "motion": np.ascontiguousarray(motion, np.float32),
+        "logits": carried,
+        "classes": classes,
+        "height": height,
+        "width": width,
+    }
+    _run("carry", CarryArgs, fields, items=height, pixels=carried.size, threads=1)
+    return carried
 
 
 def draw_overlay(

@@ -3,6 +3,7 @@
 import ctypes
 import math
 from contextlib import ExitStack
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,21 @@ from numpy.typing import NDArray
 
 from .arguments import (
     TOTALS_SHAPE,
-    ColourArgs,
+    CarryArgs,
     EntropyArgs,
     OverlayArgs,
     ResizeArgs,
     StatisticsArgs,
+    filled,
 )
 from .device import BLOCK_THREADS, Device, Work
 from .plans import (
     Filter,
     Plan,
+    PlaneLayout,
     Shape,
-    colour_plan,
+    View,
+    Window,
     entropy_plan,
     overlay_plan,
     packed_colours,
@@ -55,8 +59,7 @@ class GpuKernels:
         return address
 
     def _block(self, kind: type[ctypes.Structure], plan: Plan, **more: Any) -> ctypes.Structure:
-        fields = (plan | more).items()
-        return kind(**{k: self.constant(v) if isinstance(v, np.ndarray) else v for k, v in fields})
+        return filled(kind, plan | more, self.constant)
 
     def _launcher(self, kernel: str, columns: int, rows: int, block: ctypes.Structure) -> Work:
         grid = (math.ceil(columns / BLOCK_THREADS), rows)
@@ -70,34 +73,38 @@ class GpuKernels:
         entropy: int,
         shape: Shape,
         align_corners: bool,
+        view: View | None = None,
     ) -> Work:
         """The entropy is written in 16 bits, 65535 for 1."""
-        plan = entropy_plan(logits_shape, shape, align_corners, _RUN_ROWS)
+        plan = entropy_plan(logits_shape, shape, align_corners, _RUN_ROWS, view)
         block = self._block(EntropyArgs, plan, logits=logits, labels=labels, entropy=entropy)
         return self._launcher("entropy", shape[1], len(plan["runs"]), block)
 
     def resize(
-        self, source: int, in_shape: Shape, resized: int, shape: Shape, kind: Filter
+        self,
+        source: int,
+        layout: PlaneLayout,
+        resized: int,
+        shape: Shape,
+        kind: Filter = "bilinear",
+        window: Window | None = None,
     ) -> Work:
-        if in_shape == shape:
-            return lambda: self.device.copy(resized, source, 3 * math.prod(shape), self.stream)
-        scratch = self.device.allocate(shape[0] * in_shape[1] * 3 * 4, self.owner)
-        plan = resize_plan(in_shape, shape, kind)
-        block = self._block(ResizeArgs, plan, source=source, scratch=scratch, resized=resized)
+        """To RGB, from planes that lie one after another at `source`, with no padding."""
+        plan = resize_plan(layout, shape, kind, window)
+        starts = accumulate(map(math.prod, layout.plane_shapes[:-1]), initial=source)
+        fields = plan.reading(list(starts), [row_bytes for _, row_bytes in layout.plane_shapes])
+        lines = self.device.allocate(4 * shape[0] * fields["line_length"], self.owner)
+        block = self._block(ResizeArgs, fields, lines=lines, resized=resized)
         return in_order(
-            self._launcher("resize_rows", 3 * in_shape[1], shape[0], block),
-            self._launcher("resize_columns", 3 * shape[1], shape[0], block),
+            self._launcher("resize_rows", fields["line_length"], shape[0], block),
+            self._launcher("resize_columns", shape[1], shape[0], block),
         )
 
-    def yuv_to_rgb(
-        self, yuv: int, rgb: int, shape: Shape, matrix: tuple[float, float, bool]
-    ) -> Work:
-        """The planes are packed. `matrix` is what `colour_plan` takes."""
-        area = math.prod(shape)
-        planes = {"y": yuv, "u": yuv + area, "v": yuv + area * 5 // 4}
-        strides = {"luma_stride": shape[1], "chroma_stride": shape[1] // 2}
-        block = self._block(ColourArgs, colour_plan(shape, *matrix) | planes | strides, rgb=rgb)
-        return self._launcher("yuv_to_rgb", shape[1], shape[0], block)
+    def carry(self, earlier: int, motion: int, logits: int, logits_shape: tuple[int, ...]) -> Work:
+        """`cpu.carry`, into `logits`."""
+        _, height, width = logits_shape
+        block = CarryArgs(earlier, motion, logits, *logits_shape)
+        return self._launcher("carry", width, height, block)
 
     def overlay(
         self,

@@ -5,38 +5,22 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..cpp_ops.plans import Shape
+from ..cpp_ops.plans import Shape, View, Window
 from .errors import AdventrtError, reason
 from .files import StrPath
 from .frames import check_frame_size, is_same_view
 
 _KEYS = ("mask", "crop")
 _BLACK = 128  # levels below this, so that a brush's soft edge falls at its middle
-
-
-class Window(NamedTuple):
-    """A rectangle of pixels. `right` and `bottom` are the first ones outside it."""
-
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-    @property
-    def shape(self) -> Shape:
-        return self.bottom - self.top, self.right - self.left
-
-    def of(self, picture: NDArray[Any]) -> NDArray[Any]:
-        """A view of that part of an HxW or HxWxC array."""
-        return picture[self.top : self.bottom, self.left : self.right]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +59,7 @@ class Camera:
                 f"{self.path} has a mask of {self.mask.shape[1]}x{self.mask.shape[0]}, and a frame "
                 f"is {width}x{height}; draw the mask over a whole frame of this camera"
             )
-        return self.crop or Window(0, 0, width, height)
+        return self.crop or Window.whole(frame)
 
     def cropped(self, picture: NDArray[Any]) -> NDArray[Any]:
         """A view of the window, in a frame or in a map of the frame's size."""
@@ -84,6 +68,15 @@ class Camera:
     def scene(self, frame: Shape, shape: Shape | None = None) -> NDArray[np.bool_] | None:
         """The mask within the window, stretched to `shape` if one is given. None with no mask."""
         return _scene(self, frame, shape or self.window(frame).shape)
+
+    def view(self, frame: Shape) -> View:
+        """What the fused pass needs, for frames of this shape."""
+        return _view(self, frame)
+
+
+@lru_cache(maxsize=32)
+def _view(camera: Camera, frame: Shape) -> View:
+    return View.of(frame, camera.window(frame), camera.scene(frame))
 
 
 @lru_cache(maxsize=32)
@@ -149,7 +142,7 @@ def _read_mask(path: Path, name: object) -> NDArray[np.bool_]:
         ) from error
     levels = np.asarray(flat)[..., :3].max(2)
     # A program may have written 0 and 1, so black is judged against the brightest level.
-    scene = levels.astype(int) * 255 >= _BLACK * max(int(levels.max()), 1)
+    scene = np.asarray(levels.astype(int) * 255 >= _BLACK * max(int(levels.max()), 1))
     if scene.all() or not scene.any():
         raise AdventrtError(
             f"{path}: its mask {file} is of one shade; paint it black where there is no scene, "
@@ -166,7 +159,7 @@ def cameras_for(
     `aliases` has, for each source, the names that a user may call it by, the closest first. A
     value with no SOURCE serves the sources that no other names.
     """
-    values = [given] if isinstance(given, str | Path | Camera) else given or ()
+    values = [given] if isinstance(given, str | PathLike | Camera) else given or ()
     by_name: dict[str, Camera] = {}
     for value in values:
         name, file = "", value

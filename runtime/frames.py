@@ -12,7 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpp_ops.cpu import yuv_to_rgb
+from ..cpp_ops.arguments import INVALID_LABEL
+from ..cpp_ops.cpu import resize, resize_yuv
+from ..cpp_ops.plans import ColourMatrix, Filter, PlaneLayout, Shape, Window
 from .baseline import Statistics
 from .errors import AdventrtError
 
@@ -67,15 +69,15 @@ class Yuv420:
 
     planes: tuple[NDArray[np.uint8], ...]
     """Y, U and V; or as in NV12, Y and one plane of U and V in turn. Rows may be padded."""
-    matrix: tuple[float, float, bool]
-    """Red's and blue's share of luma, and whether the range is full."""
+    matrix: ColourMatrix
 
     def rgb(self, threads: int | None = None) -> Rgb:
-        return yuv_to_rgb(self.planes, self.matrix, threads=threads)
+        return resize_yuv(self.planes, self.matrix, self.shape, threads=threads)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.planes[0].shape
+    def shape(self) -> Shape:
+        height, width = self.planes[0].shape
+        return height, width
 
 
 class Capture(NamedTuple):
@@ -119,9 +121,25 @@ class Frame:
     def rgb(self, threads: int | None = None) -> Any:
         return self.image.rgb(threads) if isinstance(self.image, Yuv420) else self.image
 
-    def result(self, *findings: Any) -> "Result":
-        """`findings` are the fields of `Result` from `totals` on."""
-        return Result(self.index, self.time, self.file, self.shape, *findings, header=self.header)
+    @property
+    def plane_layout(self) -> PlaneLayout:
+        if isinstance(self.image, Yuv420):
+            return PlaneLayout(self.shape, len(self.image.planes), self.image.matrix)
+        return PlaneLayout(self.shape)
+
+    def resized(
+        self,
+        size: Shape,
+        kind: Filter = "bilinear",
+        window: Window | None = None,
+        threads: int | None = None,
+    ) -> Rgb:
+        """RGB of `size`, from `window` or the whole frame, in one pass over what was decoded."""
+        if isinstance(image := self.image, Yuv420):
+            return resize_yuv(
+                image.planes, image.matrix, size, kind, window=window, threads=threads
+            )
+        return resize(image, size, kind, window=window, threads=threads)
 
 
 class Box(NamedTuple):
@@ -133,6 +151,16 @@ class Box(NamedTuple):
     xyxy: tuple[float, float, float, float]
     """Left, top, right and bottom, in the frame's pixels."""
 
+    @property
+    def centre_pixel(self) -> tuple[int, int]:
+        """Its row and column."""
+        left, top, right, bottom = self.xyxy
+        return int((top + bottom) / 2), int((left + right) / 2)
+
+    def moved(self, x: float, y: float) -> "Box":
+        left, top, right, bottom = self.xyxy
+        return self._replace(xyxy=(left + x, top + y, right + x, bottom + y))
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -143,7 +171,10 @@ class Result:
     file: str | None
     shape: tuple[int, int]
     totals: NDArray[np.uint64] | None = field(repr=False)
-    """256 pixel counts by label, then the entropy's sum in 1 / 65535. None with no segmenter."""
+    """Over the scene: 256 pixel counts by label, then the entropy's sum in 1 / 65535.
+
+    None with no segmenter.
+    """
     maps: tuple[NDArray[np.uint8], NDArray[Any]] | None = field(repr=False)
     """Labels, and entropy as float32 or 16 bits. None if the maps were left on the GPU."""
     overlay: NDArray[np.uint8] | None = field(default=None, repr=False)
@@ -154,7 +185,7 @@ class Result:
     boxes: list[Box] | None = None
     """Best first. None with no detector, or if its output was not finite."""
     unknown_share: float | None = None
-    """Of the pixels, if those above the calibrated threshold were marked as unknown."""
+    """Of the scene's pixels, if those above the calibrated threshold were marked as unknown."""
     capture_time: float | None = None
     """For a live source: when the frame reached this machine, in seconds since 1970."""
     latency: float | None = None
@@ -185,14 +216,13 @@ class Result:
 
     @property
     def labels(self) -> NDArray[np.uint8]:
-        """HxW class ids; 255 where the output was not finite, or is marked as unknown."""
+        """HxW class ids; 255 where the camera hides the pixel, or it is invalid or unknown."""
         return self._map(0)
 
     @cached_property
     def entropy(self) -> NDArray[np.float32]:
         """HxW, from 0 (certain) to 1 (every class equally likely)."""
-        stored = self._map(1)
-        return stored / np.float32(65535) if stored.dtype == np.uint16 else stored
+        return from_levels(self._map(1))
 
     @property
     def entropy_levels(self) -> NDArray[np.uint16]:
@@ -201,18 +231,28 @@ class Result:
 
     @property
     def mean_entropy(self) -> float:
-        """Over the pixels; with a detector alone, over its boxes."""
+        """Over the scene's pixels; with a detector alone, over its boxes."""
         if self.totals is None:
             entropies = [1.0] if self.boxes is None else [box.entropy for box in self.boxes]
             return sum(entropies) / max(len(entropies), 1)
-        return float(self.totals[-1]) / (65535 * self.shape[0] * self.shape[1])
+        return float(self.totals[-1]) / (65535 * int(self.totals[:-1].sum()))
 
     @property
     def label_shares(self) -> NDArray[np.float64]:
-        """The share of the frame's pixels for each of the 256 label values."""
+        """The share of the scene's pixels for each of the 256 label values."""
         if self.totals is None:
             return np.zeros(256)
-        return np.divide(self.totals[:-1], self.shape[0] * self.shape[1], dtype=np.float64)
+        return np.divide(self.totals[:-1], self.totals[:-1].sum(), dtype=np.float64)
+
+    @property
+    def invalid_share(self) -> float:
+        """Of the scene's pixels, those that a NaN or infinite logit reached."""
+        return float(self.label_shares[INVALID_LABEL])
+
+
+def from_levels(entropy: NDArray[Any]) -> NDArray[np.float32]:
+    """Entropy from 0 to 1, whether it is so already or in 16 bits."""
+    return entropy / np.float32(65535) if entropy.dtype == np.uint16 else entropy
 
 
 def to_levels(entropy: NDArray[Any]) -> NDArray[np.uint16]:

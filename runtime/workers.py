@@ -1,5 +1,6 @@
 """Worker threads that streams share fairly. Reading, work and the caller's own stage overlap."""
 
+import os
 import queue
 import sys
 import threading
@@ -19,7 +20,11 @@ class Workers:
     """First come, first served, and no stream may queue more than its share."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._pool = count, ThreadPoolExecutor(count, _NAME)
+        self._count = count
+        self._start()
+
+    def _start(self) -> None:
+        self._pool, self._process = ThreadPoolExecutor(self._count, _NAME), os.getpid()
         self._streams: set[object] = set()
 
     @property
@@ -28,11 +33,13 @@ class Workers:
 
     @contextmanager
     def _joined(self) -> Iterator[None]:
+        if self._process != os.getpid():  # a forked child has none of the threads
+            self._start()
         self._streams.add(token := object())
         try:
             yield
         finally:
-            self._streams.remove(token)
+            self._streams.discard(token)
 
     def one_by_one(
         self, items: Iterable[Item], work: Callable[[Item], Output]
@@ -47,16 +54,17 @@ class Workers:
     ) -> Generator[Output, None, None]:
         """`map(work, items)`, a few items ahead. An error comes in its item's place.
 
+        Items start in their order, and none is skipped, so one may wait for those before it.
         Once the generator is closed, no thread touches `items` or calls `work` any more.
         """
         pending: queue.Queue[Future[Output] | BaseException | None] = queue.Queue(self._count + 1)
         stopping, changed = threading.Event(), threading.Condition()
         unfinished = 0
 
-        def counted(item: Item) -> Output | None:
+        def counted(item: Item) -> Output:
             nonlocal unfinished
             try:
-                return None if stopping.is_set() else work(item)
+                return work(item)
             finally:
                 with changed:
                     unfinished -= 1
@@ -75,7 +83,7 @@ class Workers:
                             return
                         future = self._pool.submit(counted, item)
                         unfinished += 1
-                    pending.put(future)  # type: ignore[arg-type]
+                    pending.put(future)
                 pending.put(None)
             except BaseException as error:
                 pending.put(error)
@@ -99,7 +107,8 @@ class Workers:
 
     def close(self) -> None:
         """The garbage collector may call this from a worker, which cannot wait for itself."""
-        self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME))
+        if self._process == os.getpid():
+            self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME))
 
 
 def mapped(

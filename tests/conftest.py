@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from making import colour_bars, tiny_bundle, write_video
 
 from adventrt.runtime.frames import Size
-from adventrt.train.data.box_layouts import open_boxes
+from adventrt.train.data import open_boxes
 from adventrt.train.data.streets import drive, write_streets
 
 # The networks here are tiny, and PyTorch's spinning threads crawl when tests share the cores.

@@ -6,7 +6,7 @@ typedef unsigned short u16;
 typedef unsigned long long u64;
 
 constexpr int kMaxClasses = 255;
-constexpr int kInvalidLabel = 255;  // a pixel that a NaN or infinite logit reaches
+constexpr int kInvalidLabel = 255;  // a pixel that is hidden, or that a NaN or infinite logit reaches
 
 // Consecutive output rows that lie between the same two rows of logits.
 struct RowRun {
@@ -21,29 +21,42 @@ struct EntropyArgs {
     const int* right;
     const float* right_weight;
     const RowRun* runs;
-    u8* labels;     // height x width
-    void* entropy;  // height x width: float on the CPU, 16-bit fixed point on the GPU
+    const u8* hidden;  // null; or height x width and a spare vector, 1 where there is no scene
+    u8* labels;        // height x width
+    void* entropy;     // height x width: float on the CPU, 16-bit fixed point on the GPU
     int classes, in_height, in_width, height, width;
     float inverse_log2_classes;
 };
 
-// A separable filter. Output index i reads `taps` inputs from start[i], by weights[i * taps ...].
-struct ResizeArgs {
-    const u8* source;  // in_height x in_width x 3
+// One plane of a frame, and the separable filter that resizes it. Output index i reads `taps`
+// inputs from start[i], by weights[i * taps ...].
+struct Plane {
+    const u8* bytes;  // from the first column that is read
     const int* row_start;
     const float* row_weights;
     const int* column_start;
     const float* column_weights;
-    float* scratch;  // height x in_width x 3; GPU only
-    u8* resized;     // height x width x 3
-    int in_width, height, width, row_taps, column_taps;
+    int stride, length;  // in bytes: from row to row, and how much of a row is read
+    int channels;        // which take turns along a row
+    int row_taps, column_taps;
+    int offset;  // of its part in a line, which holds one filtered row of every plane
 };
 
-struct ColourArgs {
-    const u8 *y, *u, *v;  // the planes of 4:2:0, of an even size
-    u8* rgb;
-    int height, width, luma_stride, chroma_stride;
-    float black, luma_gain, red_v, green_u, green_v, blue_u;
+// The planes hold three channels between them: RGB; Y, U and V; or Y, and U with V.
+struct ResizeArgs {
+    Plane planes[3];
+    float* lines;  // height x line_length; GPU only
+    u8* resized;   // height x width x 3, RGB
+    int plane_count, line_length, height, width;
+    float black, luma_gain, red_v, green_u, green_v, blue_u;  // for YUV
+};
+
+// Moves the last frame's logits to where things are now, and blends this frame's own into them.
+struct CarryArgs {
+    const float* earlier;  // classes x height x width, and so is `logits`
+    const float* motion;   // height x width x 3: the cell's x and y in `earlier`, and that one's weight
+    float* logits;         // read only where the weight is below 1
+    int classes, height, width;
 };
 
 struct OverlayArgs {

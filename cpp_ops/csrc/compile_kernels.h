@@ -1,4 +1,6 @@
 // Defines the InstructionSet named SET, with LANES floats a vector and the CPU features FEATURES.
+#include <utility>
+
 #include "instruction_set.h"
 
 #define PRAGMA(text) _Pragma(#text)
@@ -19,6 +21,7 @@ namespace {
 #include "simd.h"
 #include "pixel_math.h"
 #include "entropy_cpu.h"
+#include "resize_cpu.h"
 #include "frame_cpu.h"
 }  // namespace
 
@@ -26,4 +29,4 @@ namespace {
 END_TARGET
 #endif
 
-const InstructionSet SET = {entropy_run, colour_rows, resize_row, overlay_rows, statistics_slot};
+const InstructionSet SET = {entropy_run, resize_band, carry_row, overlay_rows, statistics_slot};

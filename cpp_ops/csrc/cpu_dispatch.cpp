@@ -1,6 +1,6 @@
 // The library's C interface: picks an instruction set and spreads a kernel's items over threads.
 #include <atomic>
-#include <vector>
+#include <memory>
 
 #include "helpers.h"
 #include "instruction_set.h"
@@ -18,9 +18,9 @@ template <class Work>
 void in_parallel(int items, int batch, int threads, long scratch_floats, Work work) {
     std::atomic<int> next{0};
     const auto drain = [&] {
-        std::vector<float> scratch(scratch_floats);
+        const std::unique_ptr<float[]> scratch(new float[scratch_floats]);
         for (int begin; (begin = next.fetch_add(batch)) < items;)
-            for (int item = begin; item < begin + batch && item < items; ++item) work(item, scratch.data());
+            for (int item = begin; item < begin + batch && item < items; ++item) work(item, scratch.get());
     };
     const int helpers = std::min(threads - 1, (items - 1) / batch);
     helpers > 0 ? Helpers::shared().run(drain, helpers) : drain();
@@ -44,12 +44,14 @@ void entropy(const EntropyArgs* a, int runs, int set, int threads) {
     in_parallel(runs, 1, threads, 0, [&](int run, float*) { kSets[set]->entropy_run(*a, run); });
 }
 
-void yuv_to_rgb(const ColourArgs* a, int pairs, int set, int threads) {
-    in_parallel(pairs, 16, threads, 2L * (a->width + 16), [&](int pair, float* lines) { kSets[set]->colour_rows(*a, pair, lines); });
+void resize(const ResizeArgs* a, int rows, int set, int threads) {
+    const int bands = (rows + kBandRows - 1) / kBandRows;
+    const long floats = kBandRows * (a->line_length + 1L);
+    in_parallel(bands, 1, threads, floats, [&](int band, float* scratch) { kSets[set]->resize_band(*a, band, scratch); });
 }
 
-void resize(const ResizeArgs* a, int rows, int set, int threads) {
-    in_parallel(rows, 16, threads, 3L * a->in_width + 1, [&](int y, float* line) { kSets[set]->resize_row(*a, y, line); });
+void carry(const CarryArgs* a, int rows, int set, int threads) {
+    in_parallel(rows, 8, threads, 0, [&](int y, float*) { kSets[set]->carry_row(*a, y); });
 }
 
 void overlay(const OverlayArgs* a, int pairs, int set, int threads) {

@@ -83,10 +83,89 @@ PIXEL_FN void add_series(const Tile& tile, const u8* labels, Moments<Floats>* mo
     }
 }
 
-void entropy_run(const EntropyArgs& a, int run_index) {
-    const RowRun run = a.runs[run_index];
+struct Contest {
+    ClassList kept;        // those that weigh in the entropy
+    ClassList contenders;  // those that may win a pixel
+    bool is_smooth;        // whether the series may stand in for exp
+};
+
+PIXEL_FN void sift_classes(const EntropyArgs& a, const Tile& tile, Contest& contest) {
     // In bits: all dropped classes together change the normalised entropy by under 3e-5.
     const float negligible = -(18.8f + 1.f / a.inverse_log2_classes);
+    Floats steepness{};
+    for (int c = 0; c < a.classes; ++c) {
+        const Floats first = tile.first[c], last = tile.last[c];
+        const Floats start = gap_of(first, tile.best_first);
+        contest.kept.append_if(any(maximum(start, gap_of(last, tile.leader_last)) > negligible), c);
+        contest.contenders.append_if(any((last >= tile.leader_last) & (first >= tile.finisher_first)), c);
+        const Floats change = gap_of(last, tile.best_last) - start;
+        steepness = maximum(steepness, maximum(change, -change));
+    }
+    contest.is_smooth = tile.rows >= 3 && !any((steepness > kSteepest) | (tile.poison != 0.f));
+}
+
+// A tile's part of the two maps.
+struct Output {
+    u8* labels;
+    float* entropy;
+    long width;
+    int lanes;
+
+    PIXEL_FN void put_labels(int row, Bytes values) const { store(labels + row * width, values, lanes); }
+    PIXEL_FN void put_entropy(int row, Floats values) const { store(entropy + row * width, values, lanes); }
+};
+
+PIXEL_FN void write_row_by_row(const Tile& tile, const ClassList& kept, float scale, const Output& out) {
+    for (int row = 0; row < tile.rows; ++row) {
+        const Winner<Floats> winner = winner_at(tile, kept, row);
+        Moments<Floats> sum;
+        for (int i = 0; i < kept.count; ++i) sum.add(gap_of(tile.at(kept.label[i], row), winner.logit));
+        out.put_labels(row, to_bytes(checked_label(winner.label, tile.poison)));
+        out.put_entropy(row, checked_entropy(sum.entropy(scale), tile.poison));
+    }
+}
+
+PIXEL_FN void write_by_series(const Tile& tile, const Contest& contest, float scale, Moments<Floats>* moments, const Output& out) {
+    const ClassList &kept = contest.kept, &contenders = contest.contenders;
+    const int rows = tile.rows;
+    if (contenders.count == 1)
+        for (int row = 0; row < rows; ++row) out.put_labels(row, Bytes{} + contenders.label[0]);
+    else
+        for (int row = 0; row < rows; ++row) out.put_labels(row, to_bytes(winner_at(tile, contenders, row).label));
+
+    if (kept.count == 1) {
+        for (int row = 0; row < rows; ++row) out.put_entropy(row, Floats{});
+        return;
+    }
+    for (int row = 0; row < rows; ++row) moments[row] = {};
+    int done = 0;
+    for (; done + 3 <= kept.count; done += 3) add_series<3>(tile, kept.label + done, moments);
+    if (kept.count - done == 2) add_series<2>(tile, kept.label + done, moments);
+    if (kept.count - done == 1) add_series<1>(tile, kept.label + done, moments);
+    for (int row = 0; row < rows; ++row) out.put_entropy(row, moments[row].entropy(scale));
+}
+
+enum class Hidden { kNone, kSome, kAll };
+
+PIXEL_FN bool any_set(Bytes flags) { return any(widen(reinterpret_cast<const u8*>(&flags)) != 0); }
+
+PIXEL_FN Hidden how_hidden(const u8* hidden, int rows, long width) {
+    Bytes some{}, all = Bytes{} + 1;
+    for (int row = 0; row < rows; ++row) {
+        __builtin_prefetch(hidden + row * width + 64);
+        some |= load<Bytes>(hidden + row * width), all &= load<Bytes>(hidden + row * width);
+    }
+    return !any_set(some) ? Hidden::kNone : any_set(all ^ 1) ? Hidden::kSome : Hidden::kAll;
+}
+
+PIXEL_FN void hide_pixels(const u8* hidden, int rows, const Output& out) {
+    for (long start = 0; start < rows * out.width; start += out.width)
+        for (long at = start; at < start + out.lanes; ++at)
+            if (hidden[at]) out.labels[at] = kInvalidLabel, out.entropy[at] = 0.f;
+}
+
+void entropy_run(const EntropyArgs& a, int run_index) {
+    const RowRun run = a.runs[run_index];
     const float scale = a.inverse_log2_classes;
     const long width = a.width;
     Tile tile;
@@ -94,59 +173,33 @@ void entropy_run(const EntropyArgs& a, int run_index) {
     Moments<Floats> moments[kMaxRows];
 
     for (int x = 0; x < width; x += kLanes) {
+        const long at = run.first_row * width + x;
+        const Output out = {a.labels + at, static_cast<float*>(a.entropy) + at, width, minimum<int>(kLanes, width - x)};
+
+        // Too many rows are written at once for the processor to see the streams by itself.
+        if (x % 16 == 0)
+            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(out.entropy + row * width + 32, 1);
+        if (x % 64 == 0)
+            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(out.labels + row * width + 64, 1);
+
+        const Hidden hidden = a.hidden ? how_hidden(a.hidden + at, run.rows, width) : Hidden::kNone;
+        if (hidden == Hidden::kAll) {
+            for (int row = 0; row < run.rows; ++row) out.put_labels(row, Bytes{} + u8(kInvalidLabel)), out.put_entropy(row, Floats{});
+            continue;
+        }
+
         const int base = minimum(a.left[x], a.in_width - kLanes);
         if (base >= 0 && a.right[x + kLanes - 1] - base < kLanes)
             interpolate<true>(a, run, x, base, tile);
         else
             interpolate<false>(a, run, x, 0, tile);
 
-        ClassList kept, contenders;
-        Floats steepness{};
-        for (int c = 0; c < a.classes; ++c) {
-            const Floats first = tile.first[c], last = tile.last[c];
-            const Floats start = gap_of(first, tile.best_first);
-            kept.append_if(any(maximum(start, gap_of(last, tile.leader_last)) > negligible), c);
-            contenders.append_if(any((last >= tile.leader_last) & (first >= tile.finisher_first)), c);
-            const Floats change = gap_of(last, tile.best_last) - start;
-            steepness = maximum(steepness, maximum(change, -change));
-        }
-
-        const int lanes = minimum<int>(kLanes, width - x);
-        u8* labels = a.labels + run.first_row * width + x;
-        float* entropy = static_cast<float*>(a.entropy) + run.first_row * width + x;
-
-        // Too many rows are written at once for the processor to see the streams by itself.
-        if (x % 16 == 0)
-            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(entropy + row * width + 32, 1);
-        if (x % 64 == 0)
-            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(labels + row * width + 64, 1);
-
-        if (run.rows < 3 || any((steepness > kSteepest) | (tile.poison != 0.f))) {
-            for (int row = 0; row < run.rows; ++row) {
-                const Winner<Floats> winner = winner_at(tile, kept, row);
-                Moments<Floats> sum;
-                for (int i = 0; i < kept.count; ++i) sum.add(gap_of(tile.at(kept.label[i], row), winner.logit));
-                store(labels + row * width, to_bytes(checked_label(winner.label, tile.poison)), lanes);
-                store(entropy + row * width, checked_entropy(sum.entropy(scale), tile.poison), lanes);
-            }
-            continue;
-        }
-
-        if (contenders.count == 1)
-            for (int row = 0; row < run.rows; ++row) store(labels + row * width, Bytes{} + contenders.label[0], lanes);
+        Contest contest;
+        sift_classes(a, tile, contest);
+        if (contest.is_smooth)
+            write_by_series(tile, contest, scale, moments, out);
         else
-            for (int row = 0; row < run.rows; ++row)
-                store(labels + row * width, to_bytes(winner_at(tile, contenders, row).label), lanes);
-
-        if (kept.count == 1) {
-            for (int row = 0; row < run.rows; ++row) store(entropy + row * width, Floats{}, lanes);
-            continue;
-        }
-        for (int row = 0; row < run.rows; ++row) moments[row] = {};
-        int done = 0;
-        for (; done + 3 <= kept.count; done += 3) add_series<3>(tile, kept.label + done, moments);
-        if (kept.count - done == 2) add_series<2>(tile, kept.label + done, moments);
-        if (kept.count - done == 1) add_series<1>(tile, kept.label + done, moments);
-        for (int row = 0; row < run.rows; ++row) store(entropy + row * width, moments[row].entropy(scale), lanes);
+            write_row_by_row(tile, contest.kept, scale, out);
+        if (hidden == Hidden::kSome) hide_pixels(a.hidden + at, run.rows, out);
     }
 }

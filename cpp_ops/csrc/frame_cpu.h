@@ -1,55 +1,8 @@
-// Colour, resize, overlay and frame statistics on the CPU. Each call does one item of parallel work.
+// Carrying logits, the overlay and frame statistics on the CPU. Each call does one item of parallel work.
 #pragma once
 
-// Two rows, which share their chroma. `scratch` holds six rows of bytes, padded to whole vectors.
-void colour_rows(const ColourArgs a, int pair, float* scratch) {
-    const long width = a.width, padded = width + kLanes;
-    u8* const __restrict lines = reinterpret_cast<u8*>(scratch);
-    u8 *y = lines + 3 * padded, *u = lines + 4 * padded, *v = lines + 5 * padded;
-    for (long x = 0; x < width / 2; ++x) u[2 * x] = u[2 * x + 1] = a.u[long(pair) * a.chroma_stride + x];
-    for (long x = 0; x < width / 2; ++x) v[2 * x] = v[2 * x + 1] = a.v[long(pair) * a.chroma_stride + x];
-    for (long row = 2 * pair; row < 2 * pair + 2; ++row) {
-        __builtin_memcpy(y, a.y + row * a.luma_stride, width);
-        for (long x = 0; x < width; x += kLanes) {
-            Floats rgb[3];
-            yuv_to_levels(a, to_floats(widen(y + x)), to_floats(widen(u + x)), to_floats(widen(v + x)), rgb);
-            for (int k = 0; k < 3; ++k) store(lines + k * padded + x, to_bytes(rgb[k]), kLanes);
-        }
-        u8* const __restrict pixels = a.rgb + 3 * row * width;
-        for (long x = 0; x < width; ++x)
-            for (int k = 0; k < 3; ++k) pixels[3 * x + k] = lines[k * padded + x];
-    }
-}
-
-// One output row.
-void resize_row(const ResizeArgs& a, int y, float* line) {
-    const long length = 3L * a.in_width;
-    const u8* source = a.source + a.row_start[y] * length;
-    const float* row_weights = a.row_weights + y * a.row_taps;
-    long i = 0;
-    for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
-        Floats sum[4] = {};
-        for (int k = 0; k < a.row_taps; ++k)
-            for (int j = 0; j < 4; ++j) sum[j] += row_weights[k] * to_floats(widen(source + k * length + i + j * kLanes));
-        for (int j = 0; j < 4; ++j) store(line + i + j * kLanes, sum[j], kLanes);
-    }
-    for (; i < length; ++i) {
-        line[i] = 0.f;
-        for (int k = 0; k < a.row_taps; ++k) line[i] += row_weights[k] * source[k * length + i];
-    }
-    line[length] = 0.f;  // the last pixel's spare lane
-
-    const int taps = a.column_taps, width = a.width;
-    const int* column_start = a.column_start;
-    const float* weights = a.column_weights;
-    u8* resized = a.resized + 3L * y * width;
-    for (int x = 0; x < width; ++x, weights += taps) {
-        const float* pixels = line + 3 * column_start[x];
-        Pixel sum{};
-        for (int k = 0; k < taps; ++k) sum += weights[k] * load<Pixel>(pixels + 3 * k);
-        sum = rounded_level(sum);
-        for (int k = 0; k < 3; ++k) resized[3 * x + k] = u8(int(sum[k]));
-    }
+void carry_row(const CarryArgs& a, int y) {
+    for (int x = 0; x < a.width; ++x) carry_cell(a, y, x);
 }
 
 // Two canvas rows. The arguments are copied, so that byte stores cannot alias them.

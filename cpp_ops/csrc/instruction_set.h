@@ -3,10 +3,12 @@
 
 #include "arguments.h"
 
+constexpr int kBandRows = 16;  // that the resize takes at a time: the lanes of the widest vector
+
 struct InstructionSet {
     void (*entropy_run)(const EntropyArgs&, int);
-    void (*colour_rows)(ColourArgs, int, float*);
-    void (*resize_row)(const ResizeArgs&, int, float*);
+    void (*resize_band)(ResizeArgs, int, float*);
+    void (*carry_row)(const CarryArgs&, int);
     void (*overlay_rows)(OverlayArgs, int);
     void (*statistics_slot)(const StatisticsArgs&, int);
 };

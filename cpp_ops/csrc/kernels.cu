@@ -53,37 +53,55 @@ extern "C" __global__ void entropy(const EntropyArgs a) {
     for (int row = 0; row < kRunRows; ++row) {
         if (row >= run.rows) break;
         const int at = (run.first_row + row) * a.width + x;
-        a.labels[at] = u8(checked_label(winner[row].label, poison));
+        const bool hidden = a.hidden && a.hidden[at];
+        a.labels[at] = hidden ? kInvalidLabel : u8(checked_label(winner[row].label, poison));
         static_cast<u16*>(a.entropy)[at] =
-            fixed_point(checked_entropy(moments[row].entropy(a.inverse_log2_classes), poison));
+            hidden ? 0 : fixed_point(checked_entropy(moments[row].entropy(a.inverse_log2_classes), poison));
     }
 }
 
-// A thread owns one channel of one pixel, here and in resize_columns.
+// A thread owns one value of a line. The loops over planes are unrolled, as an index that is
+// known only at run time would move the arguments out of constant memory.
 extern "C" __global__ void resize_rows(const ResizeArgs a) {
-    const int i = thread_x(), y = blockIdx.y, length = 3 * a.in_width;
-    if (i >= length) return;
-    const u8* source = a.source + a.row_start[y] * length + i;
-    float sum = 0.f;
-    for (int k = 0; k < a.row_taps; ++k) sum += a.row_weights[y * a.row_taps + k] * source[k * length];
-    a.scratch[y * length + i] = sum;
+    const int y = blockIdx.y;
+#pragma unroll
+    for (int p = 0; p < 3; ++p) {
+        const Plane& plane = a.planes[p];
+        const int i = thread_x() - plane.offset;
+        if (p >= a.plane_count || i < 0 || i >= plane.length) continue;
+        const u8* source = plane.bytes + plane.row_start[y] * plane.stride + i;
+        const float* weights = plane.row_weights + y * plane.row_taps;
+        float sum = 0.f;
+        for (int k = 0; k < plane.row_taps; ++k) sum += weights[k] * source[k * plane.stride];
+        a.lines[y * a.line_length + thread_x()] = sum;
+    }
 }
 
+PIXEL_FN float filtered_across(const Plane& plane, int channel, const float* line, int x) {
+    const float* inputs = line + plane.offset + plane.column_start[x] * plane.channels + channel;
+    const float* weights = plane.column_weights + x * plane.column_taps;
+    float sum = 0.f;
+    for (int k = 0; k < plane.column_taps; ++k) sum += weights[k] * inputs[k * plane.channels];
+    return sum;
+}
+
+// A thread owns one pixel.
 extern "C" __global__ void resize_columns(const ResizeArgs a) {
-    const int i = thread_x(), y = blockIdx.y, x = i / 3;
+    const int x = thread_x(), y = blockIdx.y;
     if (x >= a.width) return;
-    const float* line = a.scratch + (y * a.in_width + a.column_start[x]) * 3 + i % 3;
-    float sum = 0.f;
-    for (int k = 0; k < a.column_taps; ++k) sum += a.column_weights[x * a.column_taps + k] * line[3 * k];
-    a.resized[3 * y * a.width + i] = u8(rounded_level(sum));
+    const float* line = a.lines + y * a.line_length;
+    float pixel[3];
+#pragma unroll
+    for (int k = 0; k < 3; ++k)
+        pixel[k] = a.plane_count == 1   ? filtered_across(a.planes[0], k, line, x)
+                   : k < a.plane_count ? filtered_across(a.planes[k], 0, line, x)
+                                       : filtered_across(a.planes[1], 1, line, x);
+    to_rgb_levels(a, pixel);
+    for (int k = 0; k < 3; ++k) a.resized[(y * a.width + x) * 3 + k] = u8(pixel[k]);
 }
 
-extern "C" __global__ void yuv_to_rgb(const ColourArgs a) {
-    const int x = thread_x(), y = blockIdx.y, chroma = y / 2 * a.chroma_stride + x / 2;
-    if (x >= a.width) return;
-    float rgb[3];
-    yuv_to_levels<float>(a, a.y[y * a.luma_stride + x], a.u[chroma], a.v[chroma], rgb);
-    for (int k = 0; k < 3; ++k) a.rgb[(y * a.width + x) * 3 + k] = u8(rgb[k]);
+extern "C" __global__ void carry(const CarryArgs a) {
+    if (thread_x() < a.width) carry_cell(a, blockIdx.y, thread_x());
 }
 
 extern "C" __global__ void overlay(const OverlayArgs a) {

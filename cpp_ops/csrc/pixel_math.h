@@ -73,12 +73,56 @@ PIXEL_FN V rounded_level(V value) {  // truncate the result to get 0..255
     return minimum(maximum(value, V{}), V{} + 255.f) + 0.5f;
 }
 
+// A resized pixel's three channels become RGB levels. Colours are converted after the resize,
+// where the pixels are few; both steps are linear, so the order matters only in the rounding.
 template <class V>
-PIXEL_FN void yuv_to_levels(const ColourArgs& a, V y, V u, V v, V (&rgb)[3]) {
-    y = (y - a.black) * a.luma_gain, u -= 128.f, v -= 128.f;
-    rgb[0] = rounded_level(y + a.red_v * v);
-    rgb[1] = rounded_level(y + a.green_u * u + a.green_v * v);
-    rgb[2] = rounded_level(y + a.blue_u * u);
+PIXEL_FN void to_rgb_levels(const ResizeArgs& a, V (&pixel)[3]) {
+    if (a.plane_count > 1) {
+        const V y = (pixel[0] - a.black) * a.luma_gain, u = pixel[1] - 128.f, v = pixel[2] - 128.f;
+        pixel[0] = y + a.red_v * v;
+        pixel[1] = y + a.green_u * u + a.green_v * v;
+        pixel[2] = y + a.blue_u * u;
+    }
+    for (int k = 0; k < 3; ++k) pixel[k] = rounded_level(pixel[k]);
+}
+
+// The four cells around a position along one axis, with the weights of a cubic filter. A linear
+// one would blur the logits a little more with every frame, and thin things would fade.
+struct CubicTaps {
+    int cell[4];
+    float weight[4];
+
+    PIXEL_FN CubicTaps(float position, int cells) {
+        position = minimum(maximum(position, 0.f), cells - 1.f);
+        const int below = int(position);
+        const float t = position - below, s = 1.f - t;
+        weight[0] = -0.75f * t * s * s, weight[1] = (1.25f * t - 2.25f) * t * t + 1.f;
+        weight[3] = -0.75f * s * t * t, weight[2] = (1.25f * s - 2.25f) * s * s + 1.f;
+        for (int k = 0; k < 4; ++k) {
+            const int wanted = below - 1 + k;
+            cell[k] = wanted < 0 ? 0 : wanted < cells ? wanted : cells - 1;
+        }
+    }
+};
+
+PIXEL_FN void carry_cell(const CarryArgs& a, int y, int x) {
+    const long at = long(y) * a.width + x, area = long(a.height) * a.width;
+    const CubicTaps across(a.motion[3 * at], a.width), down(a.motion[3 * at + 1], a.height);
+    const float weight = a.motion[3 * at + 2];
+    for (int c = 0; c < a.classes; ++c) {
+        float earlier = 0.f;
+        for (int j = 0; j < 4; ++j) {
+            const float* row = a.earlier + c * area + long(down.cell[j]) * a.width;
+            float sum = 0.f;
+            for (int k = 0; k < 4; ++k) sum += across.weight[k] * row[across.cell[k]];
+            earlier += down.weight[j] * sum;
+        }
+        float& logit = a.logits[c * area + at];
+        if (weight >= 1.f)
+            logit = earlier;
+        else if (poison_of(earlier) == 0.f)  // one broken frame must not spoil all that follow
+            logit = mix(logit, earlier, weight);
+    }
 }
 
 // The overlay's colours are packed as 0xBBGGRR, so that one operation serves all three channels.

@@ -8,7 +8,6 @@ constexpr int kLanes = LANES;
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int Ints __attribute__((vector_size(4 * LANES)));
 typedef u8 Bytes __attribute__((vector_size(LANES)));
-typedef float Pixel __attribute__((vector_size(16)));  // R, G, B and a spare lane
 
 template <class V>
 PIXEL_FN V load(const void* from) {
@@ -58,7 +57,55 @@ PIXEL_FN Bytes narrow(Ints value) { return __builtin_convertvector(value, Bytes)
 #endif
 
 PIXEL_FN Floats to_floats(Ints value) { return __builtin_convertvector(value, Floats); }
-PIXEL_FN Bytes to_bytes(Floats value) { return narrow(__builtin_convertvector(value, Ints)); }
+PIXEL_FN Ints to_ints(Floats value) { return __builtin_convertvector(value, Ints); }
+PIXEL_FN Bytes to_bytes(Floats value) { return narrow(to_ints(value)); }
+
+// Stores the first `count` lanes, each 0xBBGGRR, as three bytes.
+PIXEL_FN void store_rgb(u8* to, Ints colours, int count) {
+#if defined(USE_AVX512) || defined(USE_AVX2)
+    if (count == kLanes) {
+        const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1);
+        for (int i = 0; i < kLanes / 4; ++i) {
+            const __m128i four = _mm_shuffle_epi8(load<__m128i>(reinterpret_cast<u8*>(&colours) + 16 * i), order);
+            __builtin_memcpy(to + 12 * i, &four, i + 1 < kLanes / 4 ? 16 : 12);
+        }
+        return;
+    }
+#endif
+    for (int i = 0; i < count; ++i)
+        for (int k = 0; k < 3; ++k) to[3 * i + k] = u8(colours[i] >> 8 * k);
+}
+
+// The lanes of one half of `a` and of `b`, in turn.
+template <int kHalf, class V, int... kLane>
+PIXEL_FN V zip(V a, V b, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+#else
+    return __builtin_shuffle(a, b, Ints{(kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...});
+#endif
+}
+
+// Of a square of kLanes vectors.
+template <class V>
+PIXEL_FN void transpose(V* square) {
+    constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
+    V rows[kLanes], zipped[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) rows[i] = square[i];
+#pragma GCC unroll 4
+    for (int width = 1; width < kLanes; width *= 2) {
+#pragma GCC unroll 8
+        for (int i = 0; i < kLanes / 2; ++i) {
+            zipped[2 * i] = zip<0>(rows[i], rows[i + kLanes / 2], lanes);
+            zipped[2 * i + 1] = zip<1>(rows[i], rows[i + kLanes / 2], lanes);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = rows[i];
+}
 
 PIXEL_FN Floats gather(const float* from, Ints index) {
     Floats picked;

@@ -31,7 +31,7 @@ Kernel on_host(void (*kernel)(Arguments)) {
 #define KERNEL(name) {#name, on_host(name)}
 static std::map<std::string, Kernel> kernels = {
     KERNEL(entropy),    KERNEL(resize_rows), KERNEL(resize_columns),
-    KERNEL(yuv_to_rgb), KERNEL(overlay),     KERNEL(statistics),
+    KERNEL(carry),      KERNEL(overlay),     KERNEL(statistics),
 };
 
 static void run_grid(const std::function<void()>& thread, Index grid, int block_threads) {

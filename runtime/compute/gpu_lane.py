@@ -2,30 +2,28 @@
 
 import math
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ...cpp_ops.arguments import TOTALS_SHAPE
-from ...cpp_ops.device import Device
+from ...cpp_ops.device import Device, Work
 from ...cpp_ops.gpu import GpuKernels, in_order
-from ...cpp_ops.plans import Shape
-from ..bundle import SEGMENT, Bundle
+from ...cpp_ops.plans import PlaneLayout
+from ..bundle import DETECT, SEGMENT, Bundle
 from ..monitor.statistics import THUMBNAIL
-from .backends import GpuNetwork
 from .overlay import OverlayLayout
+from .stages import MOTION_PICTURE, Request
 
-STAGES = ("upload", "resize", "network", "entropy", "download")
+STEPS = ("upload", "resize", DETECT, SEGMENT, "motion", "carry", "entropy", "download")
 
 
 class LaneKind(NamedTuple):
     """A lane serves frames of one kind, because a graph fixes sizes and addresses."""
 
-    shape: Shape
-    yuv_matrix: tuple[float, float, bool] | None
-    layout: OverlayLayout | None
+    planes: PlaneLayout
+    request: Request
 
 
 class Mirrored(NamedTuple):
@@ -36,76 +34,91 @@ class Mirrored(NamedTuple):
 
 
 class Lane:
+    """It has its own copy of each network's input and output, which the next frame overwrites."""
+
     def __init__(
-        self,
-        kind: LaneKind,
-        models: dict[str, tuple[Bundle, GpuNetwork]],
-        device: Device,
-        stream: int,
-        owner: ExitStack,
+        self, kind: LaneKind, bundles: dict[str, Bundle], device: Device, stream: int
     ) -> None:
-        def mirrored(shape: tuple[int, ...], dtype: DTypeLike, address: int = 0) -> Mirrored:
-            size = math.prod(shape) * np.dtype(dtype).itemsize
-            host = device.pinned(size, owner).view(dtype).reshape(shape)
-            return Mirrored(address or device.allocate(size, owner), host)
+        self.kind, self._device = kind, device
+        with ExitStack() as self._owner:
+            self.kernels = GpuKernels(device, stream, self._owner)
+            self.events = {
+                step: (device.event(self._owner), device.event(self._owner)) for step in STEPS
+            }
+            frame_bytes = sum(map(math.prod, kind.planes.plane_shapes))
+            self.frame = self._mirrored((frame_bytes,), np.uint8)
+            self.inputs = {task: self._allocate(x.input_shape) for task, x in bundles.items()}
+            self.logits = {
+                task: self._mirrored(bundle.logits_shape[1:], np.float32)
+                for task, bundle in bundles.items()
+            }
+            self.prepare = device.capture(self._resizing(bundles), stream, self._owner)
+            self.finish = in_order()
+            if SEGMENT in bundles:
+                self.finish = device.capture(self._finishing(bundles[SEGMENT]), stream, self._owner)
+            self._owned = self._owner.pop_all()
 
-        self.kind, self.owner = kind, owner
-        shape, layout = kind.shape, kind.layout
-        kernels = GpuKernels(device, stream, owner)
-        self.events = {stage: (device.event(owner), device.event(owner)) for stage in STAGES}
+    def _allocate(self, shape: tuple[int, ...]) -> int:
+        return self._device.allocate(math.prod(shape), self._owner)
 
-        before = []
-        if kind.yuv_matrix:
-            self.frame = mirrored((math.prod(shape) * 3 // 2,), np.uint8)
-            rgb = device.allocate(math.prod(shape) * 3, owner)
-            before.append(kernels.yuv_to_rgb(self.frame.address, rgb, shape, kind.yuv_matrix))
-        else:
-            self.frame = mirrored((*shape, 3), np.uint8)
-            rgb = self.frame.address
-        self.logits: dict[str, Mirrored] = {}
-        """By task: a copy, as the next frame overwrites the network's own."""
-        for task, (bundle, network) in models.items():
-            wanted = bundle.interface.input_size.shape, bundle.interface.resize_filter
-            before.append(kernels.resize(rgb, shape, network.input_address, *wanted))
-            self.logits[task] = mirrored(bundle.logits_shape[1:], np.float32)
-        self.before_network = device.capture(in_order(*before), stream, owner)
-        self.after_network = in_order()
-        if SEGMENT not in models:
-            return
+    def _mirrored(self, shape: tuple[int, ...], dtype: DTypeLike, address: int = 0) -> Mirrored:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        host = self._device.pinned(size, self._owner).view(dtype).reshape(shape)
+        return Mirrored(address or self._allocate((size,)), host)
 
-        bundle, network = models[SEGMENT]
-        self.labels, self.entropy = mirrored(shape, np.uint8), mirrored(shape, np.uint16)
-        self.totals = mirrored(TOTALS_SHAPE, np.uint64)
-        maps = (self.labels.address, self.entropy.address, shape)
-        entropy = partial(kernels.entropy, network.logits_address, bundle.logits_shape[1:])
-        corners = bundle.interface.align_corners
-        after = [
-            entropy(*maps, corners),
-            kernels.statistics(*maps, self.totals.address),
-        ]
-        self.small_rgb = mirrored((*THUMBNAIL, 3), np.uint8)
-        self.small_entropy = mirrored(THUMBNAIL, np.uint16)
-        small_maps = (
-            device.allocate(math.prod(THUMBNAIL), owner),
-            self.small_entropy.address,
-            THUMBNAIL,
+    def _shrinking(self, segmenter: Bundle, picture: Mirrored) -> Work:
+        """From the segmenter's input."""
+        planes, shape = PlaneLayout(segmenter.interface.input_size.shape), picture.host.shape
+        return self.kernels.resize(
+            self.inputs[SEGMENT], planes, picture.address, (shape[0], shape[1])
         )
-        input_shape = bundle.interface.input_size.shape
-        after += [
-            entropy(*small_maps, corners),
-            kernels.resize(
-                network.input_address, input_shape, self.small_rgb.address, THUMBNAIL, "bilinear"
-            ),
-        ]
-        self.canvas = None
-        if layout:
-            canvas = kernels.constant(layout.background)
-            self.canvas = mirrored(layout.background.shape, np.uint8, canvas)
-            picture = device.allocate(math.prod(layout.panel) * 3, owner)
-            after += [
-                kernels.resize(rgb, shape, picture, layout.panel, "bilinear"),
-                kernels.overlay(
-                    picture, layout.panel, *maps, layout.colours, canvas, layout.height
-                ),
-            ]
-        self.after_network = device.capture(in_order(*after), stream, owner)
+
+    def _resizing(self, bundles: dict[str, Bundle]) -> Work:
+        planes, request = self.kind
+        window, steps = request.window(planes.shape), []
+        for task, bundle in bundles.items():
+            size, kind = bundle.interface.input_size.shape, bundle.interface.resize_filter
+            steps.append(
+                self.kernels.resize(
+                    self.frame.address, planes, self.inputs[task], size, kind, window
+                )
+            )
+        if request.follows_motion:
+            self.motion_picture = self._mirrored((*MOTION_PICTURE, 3), np.uint8)
+            self.motion = self._mirrored((*bundles[SEGMENT].logits_size.shape, 3), np.float32)
+            steps.append(self._shrinking(bundles[SEGMENT], self.motion_picture))
+        return in_order(*steps)
+
+    def _finishing(self, segmenter: Bundle) -> Work:
+        request, shape, kernels = self.kind.request, self.kind.planes.shape, self.kernels
+        self.labels = self._mirrored(shape, np.uint8)
+        self.entropy = self._mirrored(shape, np.uint16)
+        self.totals = self._mirrored(TOTALS_SHAPE, np.uint64)
+        self.small_rgb = self._mirrored((*THUMBNAIL, 3), np.uint8)
+        self.small_entropy = self._mirrored(THUMBNAIL, np.uint16)
+
+        logits = self.logits[SEGMENT].address, segmenter.logits_shape[1:]
+        maps = self.labels.address, self.entropy.address, shape
+        small_maps = self._allocate(THUMBNAIL), self.small_entropy.address, THUMBNAIL
+        corners = segmenter.interface.align_corners
+        return in_order(
+            kernels.entropy(*logits, *maps, corners, request.view(shape)),
+            kernels.statistics(*maps, self.totals.address),
+            kernels.entropy(*logits, *small_maps, corners),
+            self._shrinking(segmenter, self.small_rgb),
+            self._drawing(request.layout) if request.layout else in_order(),
+        )
+
+    def _drawing(self, layout: OverlayLayout) -> Work:
+        planes, kernels = self.kind.planes, self.kernels
+        canvas = kernels.constant(layout.background)
+        self.canvas = self._mirrored(layout.background.shape, np.uint8, canvas)
+        picture = self._allocate((*layout.panel, 3))
+        maps = self.labels.address, self.entropy.address, planes.shape
+        return in_order(
+            kernels.resize(self.frame.address, planes, picture, layout.panel),
+            kernels.overlay(picture, layout.panel, *maps, layout.colours, canvas, layout.height),
+        )
+
+    def close(self) -> None:
+        self._owned.close()

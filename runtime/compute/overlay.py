@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from ...cpp_ops import resize
 from ...cpp_ops.arguments import INVALID_LABEL
 from ...cpp_ops.plans import Shape
 from ..bundle import DETECT, Bundle, Interface
@@ -78,7 +77,7 @@ class OverlayLayout:
 
     def plain(self, frame: Frame) -> NDArray[np.uint8]:
         """The one panel of a detector alone."""
-        return _to_planes(resize(frame.rgb(1), self.panel, threads=1))
+        return _to_planes(frame.resized(self.panel, threads=1))
 
     def _first_panel(self, canvas: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
         """Views of its three planes."""

@@ -5,8 +5,9 @@ import threading
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from making import ROOT
-from oracle import assert_distrusted, assert_matches, cases
+from oracle import assert_distrusted, assert_hides, assert_matches, cases, windows
 
 from adventrt.cpp_ops import cpu, entropy_map
 
@@ -65,7 +66,7 @@ def test_many_classes_just_below_the_cut_off_stay_within_the_tolerance():
     for classes in (2, 19, 255):
         logits = np.zeros((classes, 2, 200), np.float32)
         logits[0] = np.linspace(8, 24, 200)
-        assert_matches(*entropy_map(logits, (20, 1600)), logits, True)
+        assert_matches(*entropy_map(logits, (20, 1600), True), logits, True)
 
 
 @pytest.mark.parametrize("magnitude", [1e4, 1e30, 3e38])
@@ -130,3 +131,11 @@ def test_other_python_threads_run_meanwhile(monkeypatch):
 def test_impossible_shapes_are_refused(logits_shape, size):
     with pytest.raises(ValueError, match="must be"):
         entropy_map(np.zeros(logits_shape, np.float32), size)
+
+
+@given(case=cases(), data=st.data())
+def test_a_view_s_hidden_pixels_are_255_and_0_and_the_rest_are_the_window_s(case, data):
+    def within(logits, shape, corners, view):
+        return entropy_map(logits, shape, corners, view=view)
+
+    assert_hides(within, *case, data.draw(windows(case[1])))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from making import mirror_bundle, tiny_bundle, tiny_detector, write_video
+from making import camera_file, mirror_bundle, panning, tiny_bundle, tiny_detector, write_video
 from PIL import Image
 
 from adventrt.cpp_ops import entropy_map
@@ -133,6 +133,42 @@ def test_a_detector_s_boxes_match_the_cpu_s_with_frames_in_flight(backend, bundl
             assert np.abs(result.overlay.astype(int) - other.overlay).mean() < 2
 
 
+@pytest.mark.parametrize("options", [{"smooth": True}, {"every": 3}, {"smooth": True, "every": 2}])
+def test_logits_are_carried_as_on_the_cpu_with_a_history_for_each_stream(bundle, options):
+    clips = [panning(5, seed) + panning(4, seed + 9) for seed in range(2)]
+
+    def run(device):
+        with Predictor(bundle, device=device, **options) as ours, ThreadPoolExecutor(2) as pool:
+            streams = (ours.process_all(map(Frame, clip), lambda x: x) for clip in clips)
+            return [result for results in pool.map(list, streams) for result in results]
+
+    results, expected = run("cuda"), run("cpu")
+    assert_alike(results, expected)
+    assert [result.carried for result in results] == [result.carried for result in expected]
+
+
+def test_a_camera_hides_the_same_pixels_as_on_the_cpu(model, exported):
+    scene = np.ones(FRAMES[0].shape[:2], bool)
+    scene[80:, 50:150] = False
+    camera = camera_file(scene=scene, crop=(11, 5, 190, 101))
+    with (
+        Predictor(**model, camera=camera) as gpu,
+        Predictor(exported, device="cpu", camera=camera) as cpu,
+    ):
+        result, other = gpu.predict(FRAMES[0]), cpu.predict(FRAMES[0])
+    np.testing.assert_array_equal(result.labels == 255, other.labels == 255)
+    assert (result.labels == other.labels).mean() > 0.995 and result.invalid_share == 0
+    assert result.mean_entropy == pytest.approx(other.mean_entropy, abs=2e-3)
+    np.testing.assert_allclose(result.statistics.whole, other.statistics.whole, atol=0.5)
+
+
+def test_an_fp32_bundle_stays_fp32_and_the_faster_command_is_named(bundle, caplog):
+    caplog.set_level(logging.INFO, "adventrt")
+    with Predictor(bundle, device="cuda") as predictor:
+        assert predictor.precision == "fp32"
+    assert caplog.text.count(f"adventrt export {bundle} --trt") == 1
+
+
 def test_infer_and_bench_run_on_images(model, expected):
     Path("frames").mkdir()
     for index, frame in enumerate(FRAMES):
@@ -162,9 +198,8 @@ def test_a_video_frame_gives_the_same_input_on_the_gpu(backend, resize_filter):
         Predictor(bundle, device="cpu") as cpu,
     ):
         assert not isinstance(as_decoded, np.ndarray)
-        assert (
-            np.abs(gpu._processor.logits(as_decoded, "segment") - cpu.logits(as_rgb)).mean() < 0.01
-        )
+        on_gpu, on_cpu = (x.process(Frame(as_decoded)) for x in (gpu, cpu))
+        assert np.abs(on_gpu.entropy - on_cpu.entropy).mean() < 1e-3
         assert np.abs(gpu.logits(as_rgb) - cpu.logits(as_rgb)).mean() < 0.01
     assert infer("clip.mp4", model=bundle, device="cuda", backend=backend)["frames"] == 1
 

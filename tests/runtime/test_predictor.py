@@ -1,13 +1,16 @@
 import json
+import multiprocessing
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 from making import tiny_bundle
 
+from adventrt.cpp_ops import entropy_map
 from adventrt.cpp_ops.device import has_driver
 from adventrt.runtime import AdventrtError, Predictor
 from adventrt.runtime.bundle import STARTER
@@ -100,7 +103,7 @@ def test_a_manifest_saved_by_a_windows_editor_opens():
 
 
 def test_the_starter_model_is_small_and_says_what_it_is():
-    assert sum(file.stat().st_size for file in STARTER.iterdir()) <= 12_000_000
+    assert sum(file.stat().st_size for file in STARTER.rglob("*")) <= 18_000_000
     with Predictor(device="cpu") as predictor:
         assert "starter model, for evaluation" in str(predictor)
 
@@ -110,3 +113,55 @@ def test_the_starter_model_scores_on_a_drive_that_it_has_not_seen(shared):
 
     report = evaluate(data=shared / "data/real-val", only="Seq05VD*", device="cpu")
     assert report["frames"] == 57 and report["miou"] >= 0.58
+
+
+def test_entropy_map_s_default_corner_rule_is_the_default_network_s():
+    rgb = (
+        np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8).repeat(20, 0).repeat(20, 1)
+    )
+    with Predictor(device="cpu") as predictor:
+        labels, _ = entropy_map(predictor.logits(rgb), rgb.shape[:2])
+        np.testing.assert_array_equal(labels, predictor.predict(rgb).labels)
+
+
+def test_predicted_frames_are_numbered_and_timed(bundle):
+    with Predictor(bundle, device="cpu") as predictor:
+        first, second = predictor.predict(flat(0)), predictor.predict(flat(0))
+        assert (first.index, first.time, second.index) == (0, 0, 1) and second.time > 0
+        assert predictor.predict(flat(0), time=12.5).time == 12.5
+
+
+def test_an_open_predictor_keeps_its_model_when_the_bundle_is_replaced(clip):
+    with Predictor(tiny_bundle("bundle"), device="cpu", threads=2) as predictor:
+        expected = next(Predictor("bundle", device="cpu").stream(clip)).labels
+        tiny_bundle("bundle", [np.eye(3)[::-1] / 16])
+        np.testing.assert_array_equal(next(predictor.stream(clip)).labels, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_predictor_that_has_streamed_works_in_a_forked_child(bundle, clip, backend):
+    if not find_spec(backend):
+        pytest.skip(f"{backend} is not installed")
+
+    def again():
+        assert [result.mean_entropy for result in predictor.stream(clip)] == expected
+        assert (predictor.predict(flat(1)).labels == 1).all()
+        predictor.close()
+
+    with Predictor(bundle, device="cpu", backend=backend, threads=2) as predictor:
+        expected = [result.mean_entropy for result in predictor.stream(clip)]
+        child = multiprocessing.get_context("fork").Process(target=again, daemon=True)
+        child.start()
+        child.join(60)
+        child.kill()
+        assert child.exitcode == 0
+
+
+def test_unknown_refuses_a_threshold_that_was_fitted_in_another_precision():
+    tiny_bundle("bundle")
+    edit_manifest(calibration={"threshold": 0.5, "precision": "fp32"})
+    assert Predictor("bundle", device="cpu", unknown=True).predict(flat(0) * 0).unknown_share == 1
+    edit_manifest(precision="int8")
+    with pytest.raises(AdventrtError, match=r"fitted in fp32, and bundle runs in int8"):
+        Predictor("bundle", device="cpu", unknown=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from adventrt.export.graphs import IR_VERSION, OPSET, tidied
-from adventrt.runtime.bundle import ONNX, Bundle, Interface, sha256
+from adventrt.export.graphs import tidied
+from adventrt.runtime.bundle import IR_VERSION, ONNX, OPSET, Bundle, Interface, sha256
 from adventrt.runtime.classes import class_colours
 from adventrt.runtime.frames import Size
 
@@ -106,7 +106,9 @@ def untrained_run(path, **settings):
     from adventrt.train.networks import build_network
     from adventrt.train.runs import WEIGHTS, Run
 
-    run = Run(Path(path), TrainConfig(method="source", **settings), ("first", "second"))
+    run = Run(
+        Path(path), TrainConfig.from_settings({"method": "source", **settings}), ("first", "second")
+    )
     run.path.mkdir()
     run.save()
     save_file(build_network(run.config.arch, 2, run.config.task).state_dict(), run.path / WEIGHTS)
@@ -154,3 +156,26 @@ def colour_bars(height=64):
     colours = [(r, g, b) for r in (30, 220) for g in (30, 220) for b in (30, 220)]
     colours += [(0, 0, 0), (255, 255, 255)]
     return np.repeat(np.repeat(np.uint8([colours]), 32, 1), height, 0)
+
+
+def camera_file(path="camera.toml", scene=None, crop=None):
+    """`scene` is true where the camera shows one."""
+    from PIL import Image
+
+    path, lines = Path(path), []
+    if scene is not None:
+        Image.fromarray(scene).save(path.with_suffix(".png"))
+        lines.append(f'mask = "{path.stem}.png"')
+    if crop is not None:
+        lines.append(f"crop = {list(crop)}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def panning(count, seed=0, step=4, shape=(128, 192)):
+    """Frames of a blotchy wall that slides left by `step` pixels a frame."""
+    import cv2
+
+    blotches = np.random.default_rng(seed).integers(0, 256, (8, 24, 3), np.uint8)
+    wall = cv2.resize(blotches, (2 * shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
+    return [wall[:, step * index :][:, : shape[1]].copy() for index in range(count)]

@@ -3,6 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
+from adventrt.cpp_ops.plans import View, Window
+
 
 def _upsampled_axis(z, axis, outputs, align_corners):
     inputs = z.shape[axis]
@@ -55,3 +57,23 @@ def cases(draw, broken=False):
         logits[tuple(rng.integers(logits.shape))] = value
     shape = (draw(st.integers(1, 90)), draw(st.integers(1, 150)))
     return logits.astype(np.float32), shape, draw(st.booleans())
+
+
+@st.composite
+def windows(draw, shape):
+    top, left = (draw(st.integers(0, side - 1)) for side in shape)
+    bottom, right = draw(st.integers(top + 1, shape[0])), draw(st.integers(left + 1, shape[1]))
+    return Window(left, top, right, bottom)
+
+
+def assert_hides(entropy_map, logits, shape, corners, window):
+    """`entropy_map(logits, shape, corners, view)` fills the window as if it were the frame."""
+    blocks = np.random.default_rng(0).random((8, 8)) < 0.6
+    scene = blocks[np.ix_(*(np.arange(side) * 8 // side for side in window.shape))]
+    labels, entropy = entropy_map(logits, shape, corners, View.of(shape, window, scene))
+    expected = entropy_map(logits, window.shape, corners, None)
+    shown = np.zeros(shape, bool)
+    window.of(shown)[:] = scene
+    assert (labels[~shown] == 255).all() and (entropy[~shown] == 0).all()
+    assert np.count_nonzero(labels[shown] != expected[0][scene]) <= scene.size // 1000
+    np.testing.assert_allclose(entropy[shown], expected[1][scene], atol=1e-4)
