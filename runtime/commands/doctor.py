@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
 
 from ...cpp_ops import entropy_map
-from ...cpp_ops.device import has_driver, open_device
-from ..compute.engine_builder import import_tensorrt
+from ...cpp_ops.device import JETSON_RELEASE, driver_version, extra_for, has_driver, open_device
+from ..compute.engine_builder import how_to_install, import_tensorrt
+from ..compute.onnxruntime_import import import_onnxruntime
 from ..errors import AdventrtError, reason
 from ..frames import Size
 from ..media.codecs import SOFTWARE, best_codecs, survives
@@ -22,31 +22,39 @@ _FRAME_SIZE = Size(960, 540)
 
 
 def _cpu() -> str:
-    with Predictor(device="cpu") as predictor:
+    with Predictor(device="cpu", backend="onnxruntime") as predictor:
         result = predictor.predict(pattern_frame(_FRAME_SIZE, 0))
     if not 0 < result.mean_entropy < 1:
         raise AdventrtError(f"the starter model gave a mean entropy of {result.mean_entropy}")
-    return f"{predictor.device}, {_versions('onnxruntime')}"
+    return f"{predictor.device}, onnxruntime {import_onnxruntime().__version__}"
 
 
 def _video() -> str:
     if not survives(SOFTWARE):
         raise AdventrtError("a test picture came back changed")
-    return f"H.264 written and read, {_versions('av')} | {best_codecs()}"
+    return f"H.264 written and read, {_installed('av')} | {best_codecs()}"
 
 
-def _versions(*modules: str) -> str:
-    return ", ".join(f"{name} {import_module(name).__version__}" for name in modules)
+def _installed(*packages: str) -> str:
+    """From their metadata, as importing some of them takes seconds."""
+    try:
+        return ", ".join(f"{name} {version(name)}" for name in packages)
+    except PackageNotFoundError as error:
+        raise AdventrtError(f"{error.name} is not installed") from error
 
 
 def _gpu() -> str:
     with closing(open_device()) as device:
         major, minor = device.capability
-        return f"{device}, sm_{major}{minor}, kernels compiled, through {device.library}"
+        cuda = ".".join(map(str, driver_version()))
+        return (
+            f"{device}, sm_{major}{minor}, CUDA {cuda}, kernels compiled, through {device.library}"
+        )
 
 
 def _tensorrt() -> str:
-    return _versions(import_tensorrt().__name__)
+    trt = import_tensorrt()
+    return f"{trt.__name__} {trt.__version__}"
 
 
 def _self_test(backend: str) -> str:
@@ -70,28 +78,47 @@ def _check(name: str, test: Callable[[], str], fix: str, *, needed: bool = False
         return {"name": name, "ok": False, "detail": reason(error), "fix": fix, "needed": needed}
 
 
+def _check_extra(name: str, extra: str, *packages: str) -> dict[str, Any]:
+    return _check(name, partial(_installed, *packages), f"install the [{extra}] extra")
+
+
+def _gpu_self_tests() -> list[dict[str, Any]]:
+    for_onnxruntime = "none is needed if TensorRT works"
+    if not JETSON_RELEASE.exists():
+        for_onnxruntime += f"; else install the [{extra_for('cuda')}] extra"
+    fixes = {"tensorrt": how_to_install(), "onnxruntime": for_onnxruntime}
+    return [
+        _check(f"GPU self-test, {backend}", partial(_self_test, backend), fix)
+        for backend, fix in fixes.items()
+    ]
+
+
 def doctor() -> dict[str, Any]:
-    """`failed` is set if plain `infer` cannot work, or if a GPU is there and nothing runs on it."""
+    """Try each part on this machine. Each of `checks` has `name`, `ok`, `detail` and maybe `fix`.
+
+    `failed` is set if plain `infer` cannot work, or if a GPU is there and nothing runs on it.
+
+        for check in doctor()["checks"]:
+            print(check["name"], check["ok"], check["detail"])
+    """
     one_runtime = "uninstall onnxruntime and onnxruntime-gpu, which share files, and install one"
-    gpu_fix = "install the [cuda] extra" if has_driver() else "install NVIDIA's driver, for a GPU"
+    gpu_fix = "install NVIDIA's driver, for a GPU"
+    if has_driver():
+        gpu_fix = f"check the driver, and install the [{extra_for('driver')}] extra"
+    gpu = _check("GPU", _gpu, gpu_fix)
     checks = [
         _check("CPU inference", _cpu, one_runtime, needed=True),
         _check("Video", _video, "install PyAV's own wheel, which includes x264", needed=True),
-        _check("Export", partial(_versions, "onnx"), "install the [export] extra"),
-        _check("Training", partial(_versions, "torch", "timm"), "install the [train] extra"),
-        _check("ROS 2 bags", lambda: f"rosbags {version('rosbags')}", "install the [ros] extra"),
-        _check("TensorRT", _tensorrt, "install the [trt] or [rtx] extra, or use JetPack's"),
-        _check("GPU", _gpu, gpu_fix),
+        _check_extra("OpenVINO", "openvino", "openvino"),
+        _check_extra("Export", "export", "onnx", "onnx-ir"),
+        _check_extra("Training", "train", "torch", "timm"),
+        _check_extra("ROS bags", "ros", "rosbags"),
+        _check("TensorRT", _tensorrt, how_to_install()),
+        gpu,
     ]
     failed = any(check.get("needed") for check in checks)
-    if checks[-1]["ok"]:
-        tests = [
-            _check(f"GPU self-test, {backend}", partial(_self_test, backend), fix)
-            for backend, fix in (
-                ("tensorrt", "install a TensorRT for this GPU and CUDA version"),
-                ("onnxruntime", "install the [cuda] extra; not needed if TensorRT works"),
-            )
-        ]
+    if gpu["ok"]:
+        tests = _gpu_self_tests()
         checks += tests
         failed |= not any(test["ok"] for test in tests)
     return {"checks": checks, "failed": failed}

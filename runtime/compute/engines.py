@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...cpp_ops.device import CONTEXT_LOCK, Device
-from ..bundle import ENGINES, ONNX, STARTER, Bundle
+from ..bundle import ENGINES, ONNX, Bundle
 from ..console import log
 from ..errors import AdventrtError
 from ..files import atomic, user_cache
@@ -23,7 +23,7 @@ def engine_path(bundle: Bundle, trt: Any, device: Device | None) -> Path:
     name = f"{bundle.sha256[ONNX][:16]}-{_platform(trt, device)}.engine"
     inside = bundle.path / ENGINES / name
     writable = os.access(inside.parent if inside.parent.exists() else bundle.path, os.W_OK)
-    if inside.exists() or (writable and not bundle.path.is_relative_to(STARTER)):
+    if inside.exists() or (writable and not bundle.is_starter):
         return inside
     return user_cache() / ENGINES / name
 
