@@ -1,6 +1,6 @@
 """What gives a bundle's entropy meaning: a temperature, a threshold and a baseline."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,58 +8,74 @@ from onnx import ModelProto, helper, numpy_helper
 
 from ..cpp_ops import resize
 from ..runtime.baseline import Baseline
-from ..runtime.bundle import OUTPUT, SEGMENT, Interface
+from ..runtime.bundle import OUTPUT, Interface
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
 from ..runtime.monitor.ranking import evenly
-from ..runtime.monitor.statistics import measure_baseline
+from ..runtime.monitor.statistics import THUMBNAIL, measure
 from ..train.data.labelled import MaskSet
 from ..train.uncertainty import PixelSample
 from .graphs import clone, producers, tidied
-from .parity import Network, run_graph
+from .parity import Network
 from .samples import Samples
 
 ERROR_RATE = 0.05
 _MOST_FRAMES = 200
 
 
-def sample_pixels(networks: Sequence[Network], data: MaskSet, interface: Interface) -> PixelSample:
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    temperature: float
+    """All that the graph divides its logits by, this export's part and any earlier one's."""
+    error_rate: float
+    threshold: float
+    coverage: float
+    before: dict[str, Any]
+    """`eval`'s uncertainty scores with no temperature."""
+    after: dict[str, Any]
+    precision: str
+
+
+def sample_pixels(network: Network, data: MaskSet, interface: Interface) -> PixelSample:
     table = data.ids_in(interface.classes)
     indices = evenly(range(len(data)), _MOST_FRAMES)
     sample = PixelSample(len(indices), interface.align_corners)
     with progress("Calibrating", len(indices)) as advance:
         for rgb, mask in map(data.read, indices):
             frame = resize(rgb, interface.input_size.shape, interface.resize_filter)
-            sample.add(table[mask], np.mean([network(frame) for network in networks], axis=0))
+            sample.add(table[mask], network(frame))
             advance()
     if not len(sample):
         raise AdventrtError(f"{data.name} has no labelled pixel of the model's classes; check it")
     return sample
 
 
-def calibration_of(sample: PixelSample, temperature: float, error_rate: float) -> dict[str, Any]:
-    """`sample` is of the exported graph itself, so the threshold holds in its precision."""
+def calibration_of(
+    sample: PixelSample, temperature: float, error_rate: float, precision: str
+) -> Calibration:
+    """`sample` is of the export as it will run, so the threshold holds in its precision."""
     if not (found := sample.threshold(1, error_rate)):
         raise AdventrtError(
             f"even the surest pixels err more often than {error_rate:g}; raise --error-rate"
         )
-    return {
-        "temperature": temperature,
-        "error_rate": error_rate,
-        "threshold": found[0],
-        "coverage": found[1],
-        "before": sample.report(1 / temperature),
-        "after": sample.report(),
-    }
+    threshold, coverage = found
+    return Calibration(
+        temperature=temperature,
+        error_rate=error_rate,
+        threshold=threshold,
+        coverage=coverage,
+        before=sample.report(1 / temperature),
+        after=sample.report(),
+        precision=precision,
+    )
 
 
-def baseline_of(
-    model: ModelProto, target: str, samples: Samples, interface: Interface
-) -> Baseline | None:
-    if not samples.real or interface.task != SEGMENT:
-        return None
-    frames = samples.calibration + samples.check
-    return measure_baseline(frames, run_graph(model, target), interface.align_corners)
+def baseline_of(network: Network, samples: Samples, interface: Interface) -> Baseline:
+    """Frame by frame, as they may come from cameras with different masks."""
+    return Baseline.of_statistics(
+        measure(sample.rgb, network(sample.rgb), interface.align_corners, sample.scene(THUMBNAIL))
+        for sample in samples.calibration + samples.check
+    )
 
 
 def with_temperature(model: ModelProto, temperature: float) -> ModelProto:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import onnx
 import onnx_ir
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx_ir.passes import Sequential, common
 
 from ..runtime.bundle import IR_VERSION, OPSET, OUTPUT
@@ -23,6 +25,7 @@ def tidied(model: ModelProto) -> ModelProto:
     del model.graph.value_info[:]
     passes = Sequential(
         common.TopologicalSortPass(),
+        common.IdentityEliminationPass(),
         common.RemoveUnusedNodesPass(),
         common.RemoveUnusedOpsetsPass(),
         common.NameFixPass(),
@@ -53,6 +56,32 @@ def attributes(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
+def constants(model: ModelProto) -> dict[str, TensorProto]:
+    return {tensor.name: tensor for tensor in model.graph.initializer}
+
+
+class Builder:
+    """Appends nodes to a graph, each with one output that is named after `prefix`."""
+
+    def __init__(self, model: ModelProto, prefix: str) -> None:
+        self._graph = model.graph
+        taken = {name for node in model.graph.node for name in node.output} | set(constants(model))
+        numbered = (f"{prefix}{number}" for number in count())
+        self._names = (name for name in numbered if name not in taken)
+
+    def add(self, op_type: str, *inputs: str | NDArray[Any], **settings: Any) -> str:
+        """Arrays among the inputs become constants. Returns the name of the output."""
+        name, names = next(self._names), []
+        for index, value in enumerate(inputs):
+            if isinstance(value, str):
+                names.append(value)
+            else:
+                names.append(f"{name}_{index}")
+                self._graph.initializer.append(numpy_helper.from_array(value, names[-1]))
+        self._graph.node.append(helper.make_node(op_type, names, [name], name, **settings))
+        return name
+
+
 def convolutions(model: ModelProto) -> list[NodeProto]:
     return [node for node in model.graph.node if node.op_type == "Conv"]
 
@@ -73,9 +102,15 @@ def layer_precisions(model: ModelProto) -> dict[str, int]:
     """How many convolutions compute in each precision, going by the graph itself."""
     types, made_by = tensor_types(model), producers(model)
 
+    def is_dequantised(name: str) -> bool:
+        """A cast may lie between, where an FP32 layer meets FP16 ones."""
+        node = made_by.get(name)
+        if node and node.op_type == "Cast":
+            return is_dequantised(node.input[0])
+        return node is not None and node.op_type == "DequantizeLinear"
+
     def precision(node: NodeProto) -> str:
-        sources = [made_by[name].op_type if name in made_by else "" for name in node.input[:2]]
-        if sources == ["DequantizeLinear"] * 2:
+        if is_dequantised(node.input[0]) and is_dequantised(node.input[1]):
             return "int8"
         return "fp16" if types[node.input[1]] == TensorProto.FLOAT16 else "fp32"
 
@@ -84,8 +119,6 @@ def layer_precisions(model: ModelProto) -> dict[str, int]:
 
 def mean_of(models: Sequence[ModelProto]) -> ModelProto:
     """One graph that feeds its input to every model and averages their logits."""
-    if len(models) == 1:
-        return models[0]
     first = models[0].graph
     graph = helper.make_graph([], "ensemble", list(first.input), list(first.output))
     outputs = []

@@ -5,15 +5,16 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import ModelProto
-from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
-from onnxruntime.quantization.calibrate import TensorsData
 
+from ..runtime.bundle import CORNER_ROWS, DETECT
+from ..runtime.compute.onnxruntime_import import import_onnxruntime
 from ..runtime.console import progress
-from ..runtime.frames import Logits, Rgb
+from ..runtime.frames import Logits
 from ..runtime.monitor.ranking import evenly
 from .graphs import clone, convolutions, producers, tensor_shapes, tidied
 from .parity import run_graph
 from .ranges import Ranges
+from .samples import Sample
 
 _FOR_TENSORRT = {
     "ActivationSymmetric": True,
@@ -23,6 +24,7 @@ _FOR_TENSORRT = {
     "OpTypesToExcludeOutputQuantization": ["Conv"],
 }
 _PROBE_FRAMES = 2
+_PROBE_STRIDE = 4  # pixels; finer logits are thinned to this
 _PROBE_BUDGET_MACS = 2e12  # a large network is probed a group of layers at a time
 _MACS_A_BYTE = 800  # quantising and loading the file takes as long as this
 
@@ -34,14 +36,12 @@ def quantise(model: ModelProto, ranges: Ranges, layers: Collection[str], target:
     convolution, add and ReLU. For a CPU: their outputs and the adds, ReLUs and pools after them
     too, so that activations stay 8-bit, with 7-bit weights, which cannot overflow without VNNI.
     """
+    import_onnxruntime()
+    from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
+    from onnxruntime.quantization.calibrate import TensorsData
+
     on_cpu = target == "cpu"
-    nodes, made_by, shortcuts = set(layers), producers(model), []
-    for node in model.graph.node:
-        fed = [name in made_by and made_by[name].name in nodes for name in node.input]
-        if on_cpu and node.op_type in ("Add", "Relu", "MaxPool") and all(fed):
-            nodes.add(node.name)
-        elif node.op_type == "Add" and any(fed) and not on_cpu:
-            shortcuts.append(node.input[1 if fed[0] else 0])
+    nodes = _with_what_follows(model, layers) if on_cpu else set(layers)
     # The upper quartile of the frames' extremes, so that one odd frame cannot coarsen every step.
     limits = {
         name: (
@@ -62,13 +62,33 @@ def quantise(model: ModelProto, ranges: Ranges, layers: Collection[str], target:
         op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
         extra_options={"WeightSymmetric": True} if on_cpu else _FOR_TENSORRT,
     )
-    for name in shortcuts:
+    for name in [] if on_cpu else _shortcuts(model, layers):
         quantiser.quantize_activation_tensor(name)
     return tidied(quantiser.quantize_model())
 
 
+def _with_what_follows(model: ModelProto, layers: Collection[str]) -> set[str]:
+    nodes, made_by = set(layers), producers(model)
+    for node in model.graph.node:
+        fed = all(name in made_by and made_by[name].name in nodes for name in node.input)
+        if fed and node.op_type in ("Add", "Relu", "MaxPool"):
+            nodes.add(node.name)
+    return nodes
+
+
+def _shortcuts(model: ModelProto, layers: Collection[str]) -> list[str]:
+    """The tensors, other than constants, that are added to those layers' outputs."""
+    outputs = {node.output[0] for node in convolutions(model) if node.name in layers}
+    others = [
+        node.input[1] if node.input[0] in outputs else node.input[0]
+        for node in model.graph.node
+        if node.op_type == "Add" and outputs.intersection(node.input)
+    ]
+    return [name for name in others if name in producers(model)]
+
+
 def safest_first(
-    model: ModelProto, ranges: Ranges, frames: Sequence[Rgb], target: str, first_logit_row: int
+    model: ModelProto, ranges: Ranges, frames: Sequence[Sample], target: str, task: str
 ) -> list[list[str]]:
     """Groups of layers, by the harm that quantising one alone does for the work that it saves."""
     shapes = tensor_shapes(model)
@@ -82,9 +102,8 @@ def safest_first(
     probes = evenly(frames, _PROBE_FRAMES)
 
     def answers(graph: ModelProto) -> Logits:
-        logits = np.array(list(map(run_graph(graph, target), probes)))[:, first_logit_row:]
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        return np.asarray(powers / powers.sum(1, keepdims=True), np.float32)
+        network = run_graph(graph, target)
+        return np.hstack([_probabilities(network(probe.rgb), probe, task) for probe in probes])
 
     expected = answers(model)
     cost = []
@@ -94,3 +113,16 @@ def safest_first(
             cost.append(harm / sum(macs[name] for name in group))
             advance()
     return [groups[index] for index in np.argsort(cost)]
+
+
+def _probabilities(output: Logits, sample: Sample, task: str) -> Logits:
+    """Classes x places: a detector's anchors, or a thinned grid of a segmenter's scene."""
+    if task == DETECT:
+        logits = output[CORNER_ROWS:, 0]
+    else:
+        step = max(_PROBE_STRIDE * output.shape[1] // sample.rgb.shape[0], 1)
+        scene = sample.scene((output.shape[1], output.shape[2]))
+        grid = output[:, ::step, ::step]
+        logits = grid.reshape(len(grid), -1) if scene is None else grid[:, scene[::step, ::step]]
+    powers = np.exp(logits - logits.max(0))
+    return np.asarray(powers / powers.sum(0), np.float32)

@@ -9,14 +9,14 @@ from onnx import ModelProto, TensorProto, helper
 from ..runtime.bundle import INPUT
 from ..runtime.compute.backends.ort import open_session
 from ..runtime.console import progress
-from ..runtime.frames import Rgb
 from .graphs import clone, tensor_types
+from .samples import Sample
 
 Ranges = dict[str, NDArray[np.float32]]
 """By tensor, frames x 2: the lowest and the highest value."""
 
 
-def measure_ranges(model: ModelProto, frames: Sequence[Rgb]) -> Ranges:
+def measure_ranges(model: ModelProto, frames: Sequence[Sample]) -> Ranges:
     probe, types = clone(model), tensor_types(model)
     del probe.graph.node[:], probe.graph.output[:]
     tensors = []
@@ -34,7 +34,7 @@ def measure_ranges(model: ModelProto, frames: Sequence[Rgb]) -> Ranges:
     rows = []
     with progress("Measuring activations", len(frames)) as advance:
         for frame in frames:
-            rows.append(session.run(None, {INPUT: frame[None]}))
+            rows.append(session.run(None, {INPUT: frame.rgb[None]}))
             advance()
     table = np.array(rows, np.float32).reshape(len(frames), -1, 2)
     return {name: table[:, index] for index, name in enumerate(tensors)}

@@ -1,40 +1,112 @@
 """The frames that an export is calibrated and checked on, at the network's size."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..cpp_ops import resize
+from ..cpp_ops.plans import Shape
 from ..runtime.bundle import Interface
+from ..runtime.camera import Camera, cameras_for
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
 from ..runtime.files import StrPath
 from ..runtime.frames import Rgb
-from ..runtime.media.sources import ImageSequence, Source, open_source, videos_in
+from ..runtime.media.addresses import aliases_of
+from ..runtime.media.sources import ImageSequence, Source, open_source, sources_in
 from ..runtime.monitor.ranking import evenly
+from ..train.data import open_masks
 from ..train.data.labelled import MaskSet
 from ..train.data.streets import draw_street
 
 SAMPLE_FRAMES = 32
-_MOST_VIDEOS = 8
+_MOST_SOURCES = 8
 _BLANK_SPREAD = 3  # levels of standard deviation
+
+Cameras = StrPath | Camera | Sequence[StrPath | Camera] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    rgb: Rgb
+    """The network's input: cropped as its camera says, then resized."""
+    camera: Camera | None = None
+    frame_shape: Shape = (0, 0)
+    """Of the whole frame, which the camera's mask is drawn over."""
+
+    def scene(self, shape: Shape) -> NDArray[np.bool_] | None:
+        """True where a map of `shape` shows the scene. None if nothing is masked."""
+        return self.camera.scene(self.frame_shape, shape) if self.camera else None
+
+    def is_blank(self) -> bool:
+        sparse = self.rgb[::4, ::4]
+        scene = self.scene((self.rgb.shape[0], self.rgb.shape[1]))
+        pixels = sparse.reshape(-1, 3) if scene is None else sparse[scene[::4, ::4]]
+        return not len(pixels) or bool(pixels.std(0).max() < _BLANK_SPREAD)
 
 
 @dataclass(frozen=True)
 class Samples:
-    calibration: list[Rgb]
-    check: list[Rgb]
+    calibration: list[Sample]
+    check: list[Sample]
     """Other frames than `calibration`, unless there is only one."""
-    extremes: list[Rgb]
+    extremes: list[Sample]
     """Black, white and noise, on which the output must stay finite."""
     real: bool
+    labelled: MaskSet | None = None
 
 
-def _spread_over(source: Source, interface: Interface) -> list[Rgb]:
+def gather_samples(
+    frames: StrPath | Sequence[StrPath] | None,
+    interface: Interface,
+    *,
+    labelled: StrPath | None = None,
+    only: str = "*",
+    topic: str | Sequence[str] = (),
+    camera: Cameras = None,
+) -> Samples:
+    """From the user's footage; else from their labelled frames; else from generated streets."""
+    names = sources_in(frames, topic) if frames else []
+    labelled_names = [labelled] if labelled else []
+    cameras = cameras_for(camera, [aliases_of(name) for name in names + labelled_names])
+    data = open_masks(labelled, "val", only).with_camera(cameras[-1]) if labelled else None
+    found = []
+    if names:
+        for index in evenly(range(len(names)), _MOST_SOURCES):
+            found += _spread_over(open_source(names[index]), cameras[index], interface)
+    elif data:
+        images = ImageSequence(Path(data.images[0].anchor), data.images)
+        found = _spread_over(images, cameras[-1], interface)
+    else:
+        size = interface.input_size
+        found = [Sample(draw_street(size, seed, fog=seed > 1)[0]) for seed in range(4)]
+    if not (chosen := evenly(found, SAMPLE_FRAMES)):
+        raise AdventrtError(
+            f"{frames or labelled} shows only blank frames; give --frames ordinary footage"
+        )
+    real = bool(names or data)
+    return Samples(chosen[::2], chosen[1::2] or chosen, _extremes(interface), real, data)
+
+
+def _extremes(interface: Interface) -> list[Sample]:
+    shape = (*interface.input_size.shape, 3)
+    noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    return [Sample(np.zeros(shape, np.uint8)), Sample(np.full(shape, 255, np.uint8)), Sample(noise)]
+
+
+def _sample_of(rgb: Rgb, camera: Camera | None, interface: Interface) -> Sample:
+    window = np.ascontiguousarray(camera.cropped(rgb)) if camera else rgb
+    resized = resize(window, interface.input_size.shape, interface.resize_filter)
+    return Sample(resized, camera, (rgb.shape[0], rgb.shape[1]))
+
+
+def _spread_over(source: Source, camera: Camera | None, interface: Interface) -> list[Sample]:
     """Frames that show something, evenly spaced, found in one pass with flat memory."""
-    kept: list[Rgb] = []
+    kept: list[Sample] = []
     stride, wait = 1, 0
     with closing(source):
         if isinstance(source, ImageSequence):  # no need to decode those that will be dropped
@@ -44,35 +116,13 @@ def _spread_over(source: Source, interface: Interface) -> list[Rgb]:
             for frame in source.frames(keep_yuv=True):
                 advance()
                 wait -= 1
-                if wait > 0 or (rgb := frame.rgb())[::8, ::8].std((0, 1)).max() < _BLANK_SPREAD:
+                if wait > 0:
                     continue
-                kept.append(resize(rgb, interface.input_size.shape, interface.resize_filter))
+                sample = _sample_of(frame.rgb(), camera, interface)
+                if sample.is_blank():
+                    continue
+                kept.append(sample)
                 if len(kept) > 2 * SAMPLE_FRAMES:
                     kept, stride = kept[::2], 2 * stride
                 wait = stride
     return evenly(kept, SAMPLE_FRAMES)
-
-
-def gather_samples(
-    name: StrPath | None, interface: Interface, labelled: MaskSet | None = None
-) -> Samples:
-    """From the user's footage; else from their labelled frames; else from generated streets."""
-    size = interface.input_size
-    shape = (*size.shape, 3)
-    noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    extremes = [np.zeros(shape, np.uint8), np.full(shape, 255, np.uint8), noise]
-    if name is not None:
-        names = evenly(videos_in(name) or [name], _MOST_VIDEOS)
-        found = [x for one in names for x in _spread_over(open_source(one), interface)]
-    elif labelled:
-        images = ImageSequence(Path(labelled.pairs[0][0].anchor), [x for x, _ in labelled.pairs])
-        found = _spread_over(images, interface)
-    else:
-        found = [draw_street(size, seed, fog=seed > 1)[0] for seed in range(4)]
-    if not (frames := evenly(found, SAMPLE_FRAMES)):
-        raise AdventrtError(
-            f"{name or '--labelled'} shows only blank frames; give --frames ordinary footage"
-        )
-    return Samples(
-        frames[::2], frames[1::2] or frames, extremes, name is not None or bool(labelled)
-    )

@@ -10,7 +10,7 @@ from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor, infer
 from adventrt.runtime.bundle import Bundle
 from adventrt.train import evaluate
-from adventrt.train.data.layouts import open_labelled
+from adventrt.train.data import open_masks
 from adventrt.train.uncertainty import PixelSample
 
 
@@ -47,7 +47,7 @@ def test_a_calibrated_bundle_keeps_its_labels_and_its_promised_error_rate(run, s
     )
 
     infer(clear, model="fitted", unknown=True, save="video,labels", out="out")
-    data = open_labelled(clear)
+    data = open_masks(clear)
     truth = np.array([data.read(index)[1] for index in range(len(data))])
     labels = np.array([Image.open(f"out/labels/{index:06d}.png") for index in range(len(data))])
     known = labels != 255
@@ -59,6 +59,15 @@ def test_a_calibrated_bundle_keeps_its_labels_and_its_promised_error_rate(run, s
     half = Bundle.open(export("fitted", precision="fp16")["bundle"])
     assert half.calibration == fitted and half.baseline is not None
     assert "fitted in fp32" in half.receipt["unchecked"]["calibration"]
+    assert "--labelled" in half.receipt["unchecked"]["calibration"]
+
+    export(half.path, labelled=clear, out=half.path, overwrite=True)
+    refitted = Bundle.open(half.path)
+    assert refitted.sha256 == half.sha256 and "calibration" not in refitted.receipt["unchecked"]
+    assert refitted.baseline.content() == half.baseline.content()
+    assert refitted.calibration["precision"] == "fp16"
+    assert refitted.calibration["temperature"] == fitted["temperature"]
+    assert refitted.calibration["threshold"] != fitted["threshold"]
 
 
 def test_a_run_hands_its_baseline_to_its_bundle_and_needs_labels_for_unknown(run, bundle, streets):

@@ -5,8 +5,11 @@ import pytest
 from making import untrained_run
 
 from adventrt.export import export, int8
-from adventrt.export.gates import gate_for
+from adventrt.export.comparing import expected_of
+from adventrt.export.gates import gate_for, misses
+from adventrt.export.samples import Sample
 from adventrt.runtime import Predictor
+from adventrt.runtime.camera import Camera
 from adventrt.runtime.compute.boxes import find_boxes
 from adventrt.runtime.frames import Size
 from adventrt.train import evaluate
@@ -47,18 +50,22 @@ def test_every_precision_keeps_the_detections(precision, trt, detector, box_stre
     assert after > before - 0.03
 
 
-def test_the_gate_catches_moved_boxes_and_a_lost_class(detector):
+def test_the_gate_catches_moved_boxes_and_a_lost_class_unless_they_are_masked(detector):
+    frames = [draw_street(Size(128, 96), seed, fog=False)[0] for seed in range(12)]
+    sky_only = Camera(Path("sky.toml"), np.indices((96, 128))[0] < 8)
+
+    def missed(row_shifts, camera=None):
+        samples = [Sample(rgb, camera, (96, 128)) for rgb in frames]
+        expected = expected_of(predictor.logits, samples, predictor.interface)
+        shift = np.float32(row_shifts)[:, None, None]
+        check = expected.compare(lambda rgb: predictor.logits(rgb) + shift)
+        return " ".join(misses(check, gate_for("detect", "int8")))
+
     with Predictor(detector) as predictor:
-        outputs = [predictor.logits(draw_street(Size(128, 96), n, fog=False)[0]) for n in range(12)]
-    gate = gate_for("detect", "int8")
-
-    def misses(row_shifts):
-        changed = [output + np.float32(row_shifts)[:, None, None] for output in outputs]
-        return " ".join(gate.misses(gate.compare(outputs, changed, predictor.interface)))
-
-    assert misses([0] * 7) == ""
-    assert "lost IoU" in misses([2, 0, 2, 0, 0, 0, 0])
-    assert "changed boxes of car" in misses([0, 0, 0, 0, 0, 0, -9])
+        assert missed([0] * 7) == ""
+        assert "lost IoU" in missed([2, 0, 2, 0, 0, 0, 0])
+        assert "changed boxes of car" in missed([0, 0, 0, 0, 0, 0, -9])
+        assert "changed boxes" not in missed([0, 0, 0, 0, 0, 0, -9], sky_only)
 
 
 def test_ssd300_builds_with_tensorrt():

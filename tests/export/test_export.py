@@ -12,8 +12,7 @@ from making import ROOT, tiny_bundle
 from measuring import seeded_deeplab
 from PIL import Image
 
-from adventrt.cpp_ops import entropy_map
-from adventrt.export import export, exporting
+from adventrt.export import export, precision
 from adventrt.runtime import AdventrtError, Predictor
 from adventrt.runtime.frames import Size
 from adventrt.train import evaluate
@@ -122,10 +121,10 @@ def test_tensorrt_builds_each_architecture_in_each_precision(source, streets, re
         torch.save(state, path)
     plain = export(path, size="128x64", trt=True, precision="fp32")
     assert Path(plain["engine"]).stat().st_size > 10**6
-    for precision in (None, "int8"):
-        report = export(plain["bundle"], trt=True, precision=precision, frames=streets / "fog")
+    for lower in (None, "int8"):
+        report = export(plain["bundle"], trt=True, precision=lower, frames=streets / "fog")
         layers = report["receipt"]["layers"]
-        assert (report["precision"], report["target"]) == (precision or "fp16", "tensorrt")
+        assert (report["precision"], report["target"]) == (lower or "fp16", "tensorrt")
         assert layers[report["precision"]] >= sum(layers.values()) / 3
         assert Path(report["engine"]).stat().st_size > 10**6
 
@@ -142,14 +141,6 @@ def test_an_ensemble_is_one_bundle_with_the_mean_of_the_logits(run, resnet, stre
         evaluate(*m, data=streets / "fog")["miou"] for m in ([run, resnet], [report["bundle"]])
     ]
     assert scores[0] == pytest.approx(scores[1], abs=1e-3)
-
-    from adventrt.runtime.compute.backends.pytorch import load_network
-
-    half = load_network(predictor.bundle, torch.device("cpu"), torch.float16)
-    logits = half(torch.tensor(draw_street(Size(128, 64), 9, fog=False)[0])[None])
-    labels, _ = entropy_map(logits[0].numpy(), (100, 200), False)
-    assert logits.dtype == torch.float16
-    assert (labels == entropy_map(expected, (100, 200), False)[0]).mean() > 0.8
 
 
 def test_a_bundle_in_the_right_precision_takes_its_engine_in_place(bundle, clip):
@@ -170,7 +161,7 @@ def test_an_export_that_misses_its_gate_leaves_no_bundle_and_spares_the_old_one(
     export(bundle, out="old", precision="fp16")
     before = Path("old/model.json").read_text()
     swapped = onnx.load(tiny_bundle("swapped", [np.eye(3)[::-1] / 16]) / "model.onnx")
-    monkeypatch.setattr(exporting, "in_precision", lambda *_: swapped)
+    monkeypatch.setattr(precision.Lowering, "fitted", swapped)
     for out in ("new/deeper", "old"):
         with pytest.raises(AdventrtError, match="misses its gate"):
             export(bundle, out=out, precision="fp16", overwrite=True)

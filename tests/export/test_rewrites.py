@@ -1,13 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
+import onnx
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import chain_graph
+from making import chain_graph, tiny_bundle
 from onnx import helper, numpy_helper
+from PIL import Image
 
+from adventrt.export import export
 from adventrt.export.graphs import convolutions, tidied
+from adventrt.export.half import to_half
 from adventrt.export.parity import run_graph
-from adventrt.export.rewrites import widen_atrous_heads
+from adventrt.export.rewrites import narrow_atrous_heads, widen_atrous_heads
+from adventrt.runtime.bundle import Bundle, sha256
 from adventrt.runtime.frames import Size
+
+TILE = np.ones((64, 48, 1), np.uint8)
 
 
 def with_head(size, dilations, rng):
@@ -44,3 +54,30 @@ def test_the_wide_head_gives_the_same_answer(width, height, dilations):
     wide = widen_atrous_heads(model)
     assert len(convolutions(wide)) == 2
     assert_same_answer(model, wide, size, rng)
+    narrow = narrow_atrous_heads(wide)
+    assert "Slice" not in {node.op_type for node in narrow.graph.node}
+    assert_same_answer(model, narrow, size, rng)
+
+
+@pytest.mark.parametrize(
+    ("held", "options", "is_wide"),
+    [
+        ("fp32", {"trt": True}, False),
+        ("fp32", {"trt": True, "precision": "fp32"}, False),
+        ("fp32", {"precision": "fp16"}, False),
+        ("fp16", {"trt": True}, False),
+        ("fp32", {"precision": "int8"}, True),
+    ],
+)
+def test_only_a_cpu_s_int8_has_the_wide_head_even_from_an_older_bundle(held, options, is_wide):
+    if "trt" in options:
+        pytest.importorskip("tensorrt_rtx")
+    model = widen_atrous_heads(with_head(Size(96, 64), [2, 4], np.random.default_rng(0)))
+    content = (to_half(model, []) if held == "fp16" else model).SerializeToString()
+    older = Bundle.open(tiny_bundle("older", [np.ones((4, 3))], stride=1, classes=tuple("abcd")))
+    (older.path / "model.onnx").write_bytes(content)
+    replace(older, sha256={"model.onnx": sha256(content)}, precision=held).save_manifest()
+    Image.fromarray(np.kron(np.uint8([[[250, 0, 0], [0, 0, 250]]]), TILE)).save("halves.png")
+    report = export("older", frames="halves.png", **options)
+    graph = onnx.load(f"{report['bundle']}/model.onnx").graph
+    assert ("Slice" in {node.op_type for node in graph.node}) == is_wide

@@ -1,0 +1,133 @@
+"""What an export is asked for, and the refusals that need no work to find."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..runtime.bundle import SEGMENT, STARTER_FP16, Bundle, check_ensemble, is_bundle, model_path
+from ..runtime.errors import AdventrtError
+from ..runtime.frames import Size
+from .gates import PRECISIONS
+from .members import BundleMember, CheckpointMember, Member
+
+AUTO = "auto"
+
+
+def open_member(model: Any, size: Size | None) -> Member:
+    if is_bundle(model):
+        bundle = Bundle.open(model)
+        bundle.check_size(size)
+        return BundleMember(str(model), bundle)
+    path = model_path(model)
+    if not path.exists():
+        raise AdventrtError(
+            f"{model} does not exist; give a run, a .pth, an ONNX file, a bundle or `starter`"
+        )
+    from ..train.checkpoints import load_checkpoint
+
+    return CheckpointMember(str(model), load_checkpoint(model, size), path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    members: Sequence[Member]
+    asked_precision: str | None
+    trt: bool
+    torch: bool
+    has_frames: bool
+    has_labels: bool
+    error_rate: float | None
+    notice: str
+
+    def __post_init__(self) -> None:
+        check_ensemble({member.name: member.interface for member in self.members})
+        self._check_precision()
+        self._check_members()
+        if self.error_rate is not None and not (self.has_labels and 0 < self.error_rate < 1):
+            raise AdventrtError("--error-rate takes a share such as 0.05, and needs --labelled")
+        if self.has_labels and self.members[0].interface.task != SEGMENT:
+            raise AdventrtError("--labelled calibrates a segmenter, and this is a detector")
+
+    @property
+    def bundle(self) -> Bundle | None:
+        """The model, if it is one bundle."""
+        first, *others = self.members
+        return first.bundle if isinstance(first, BundleMember) and not others else None
+
+    @cached_property
+    def precision(self) -> str:
+        if self.asked_precision:
+            return self.asked_precision
+        own = self.bundle.precision if self.bundle else "fp32"
+        return "fp16" if self.trt and own in ("fp32", "bf16") else own
+
+    @property
+    def kept(self) -> Bundle | None:
+        """A bundle that already has the precision keeps its graph, unless it gets a temperature."""
+        if not self.bundle or self.bundle.precision != self.precision:
+            return None
+        return None if self.has_labels and self.precision == "fp32" else self.bundle
+
+    @property
+    def folder_that_gains_an_engine(self) -> Path | None:
+        """A bundle that needs nothing but an engine takes it in its own folder."""
+        if self.kept and self.trt and not self.has_labels and not self.kept.is_starter:
+            return self.kept.path
+        return None
+
+    @property
+    def name(self) -> str:
+        """For its folder."""
+        first, *others = self.members
+        return f"{'ensemble' if others else Path(first.name).resolve().stem}-{self.precision}"
+
+    @property
+    def all_notices(self) -> str:
+        notices = [self.notice, *(member.notice for member in self.members)]
+        return "; ".join(dict.fromkeys(notice for notice in notices if notice))
+
+    def with_ready_starter(self) -> "Request":
+        """The starter ships in FP16 too, checked on real frames and with a threshold of its own."""
+        if not (self.bundle and self.bundle.is_starter and self.precision == "fp16"):
+            return self
+        if self.has_frames or self.has_labels:
+            return self
+        return replace(self, members=[BundleMember("starter", Bundle.open(STARTER_FP16))])
+
+    def _check_precision(self) -> None:
+        precision, choices = self.precision, (AUTO, *PRECISIONS)
+        if precision not in choices:
+            raise AdventrtError(
+                f"unknown --precision {precision!r}; choose from {', '.join(choices)}"
+            )
+        if precision == "int8" and self.torch:
+            raise AdventrtError("the torch back end has no INT8; leave out --torch, or use fp16")
+        if precision == "bf16" and self.trt:
+            raise AdventrtError("bf16 is for a CPU; leave out --trt, or use fp16")
+        if self.has_frames or self.has_labels or self.kept:
+            return
+        if precision == "int8":
+            raise AdventrtError("INT8 is calibrated on your own footage; add --frames VIDEO_OR_DIR")
+        if precision == AUTO:
+            raise AdventrtError(
+                "--precision auto is judged on your own footage; add --frames VIDEO_OR_DIR"
+            )
+
+    def _check_members(self) -> None:
+        for member in self.members:
+            if self.torch and not isinstance(member, CheckpointMember):
+                kind = "a bundle" if isinstance(member, BundleMember) else "an ONNX file"
+                raise AdventrtError(f"--torch needs a run or a .pth, and {member.name} is {kind}")
+            if not isinstance(member, BundleMember):
+                continue
+            if member.bundle.precision not in ("fp32", "bf16") and not self.kept:
+                raise AdventrtError(
+                    f"{member.name} is already {member.bundle.precision}; "
+                    "export its run, or an fp32 bundle"
+                )
+            if self.trt and member.bundle.target == "cpu":
+                raise AdventrtError(
+                    f"{member.name} holds INT8 for a CPU; export its source with --trt"
+                )
