@@ -19,6 +19,13 @@ from .network import ABSENT_LOGIT, Network
 from .ssd import LightSsd, SsdVgg
 
 
+def needs_module(what: str) -> AdventrtError:
+    return AdventrtError(
+        f"{what} needs the nn.Module that this run was trained from, and a run keeps only its "
+        "weights and its graph; in Python, get it with `trained_module(RUN, module)` and give that"
+    )
+
+
 class GraphNetwork(Network):
     """The graph takes one frame of a fixed size, so each view is scaled and padded to that."""
 

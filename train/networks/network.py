@@ -35,6 +35,7 @@ class Network(nn.Module):
     anchor_plan: AnchorPlan | None = None
     """Only a detector has one."""
     head_count = 1
+    takes_any_size = True
     folded_norms: tuple[str, ...] = ()
     """The BatchNorm layers that came from a bundle, and have no statistics of their own yet."""
     mean: Tensor

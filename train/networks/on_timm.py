@@ -1,41 +1,25 @@
 """Any timm encoder as features at strides 4, 8, 16 and 32, under a decoder."""
 
 import torch
-from timm.models._efficientnet_blocks import ConvBnAct
 from torch import Tensor, nn
 
 from ..config import TrainConfig
-from .layers import resized
+from .encoders import open_encoder
 from .network import Network
-from .pretrained import Pretrained, normalisation_of, timm_model
-
-_STRIDES = (4, 8, 16, 32)
+from .pretrained import Pretrained, normalisation_of
 
 
 class OnTimm(Network):
+    exact_up_to: int
+    """The largest stride at which the decoder needs a cell for each part of a stride."""
     _encoder_rate, _frozen_norms = 1.0, False
 
     def __init__(self, encoder: str, classes: int, *, pretrained: Pretrained) -> None:
         super().__init__()
-        with torch.device("meta"):  # only to learn its strides
-            probe = timm_model(encoder, False, features_only=True)
-        strides = probe.feature_info.reduction()
-        self.patch = 0 if set(_STRIDES) <= set(strides) else strides[-1]
-        """A plain transformer's patch size: all its features have that stride."""
-        last_at = {stride: index for index, stride in enumerate(strides)}
-        options = (
-            {"out_indices": 4, "dynamic_img_size": True}
-            if self.patch
-            else {"out_indices": [last_at[s] for s in _STRIDES]}
-        )
-        self.encoder = timm_model(encoder, pretrained, features_only=True, **options)
+        self.encoder, self._feeding = open_encoder(encoder, pretrained, self.exact_up_to)
         self.set_normalisation(*normalisation_of(self.encoder))
-        blocks = getattr(self.encoder, "blocks", None)
-        if blocks is not None and isinstance(blocks[-1][-1], ConvBnAct):
-            blocks[-1] = nn.Identity()  # MobileNets end by widening for their classifier
         with torch.no_grad():
-            self.encoder.eval()
-            features = self.pyramid(torch.zeros(1, 3, 64, 64))
+            features = self.pyramid(torch.zeros(1, 3, 128, 128))
         self.encoder.train()
         self.decoder = self.make_decoder([feature.shape[1] for feature in features], classes)
 
@@ -51,17 +35,12 @@ class OnTimm(Network):
         return self
 
     def pyramid(self, normalised: Tensor) -> list[Tensor]:
-        if not self.patch:
-            return list(self.encoder(normalised))
-        shape = normalised.shape[2:]
-        whole_patches = [round(side / self.patch) * self.patch for side in shape]
-        features = self.encoder(resized(normalised, whole_patches))
-        return [
-            resized(feature, [-(-side // stride) for side in shape])
-            for feature, stride in zip(features, _STRIDES, strict=True)
-        ]
+        return self._feeding.pyramid(self.encoder, normalised)
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """A transformer forgets its pretraining at the rate that suits a convolutional encoder."""
         encoder, decoder = list(self.encoder.parameters()), list(self.decoder.parameters())
-        return [(encoder, self._encoder_rate * (0.25 if self.patch else 1)), (decoder, 5.0)]
+        return [
+            (encoder, self._encoder_rate * (0.25 if self._feeding.patch else 1)),
+            (decoder, 5.0),
+        ]

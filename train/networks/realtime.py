@@ -29,6 +29,8 @@ class Decoder(nn.Module):
 
 
 class RealTimeSegmenter(OnTimm):
+    exact_up_to = 8
+
     def make_decoder(self, channels: list[int], classes: int) -> nn.Module:
         return Decoder(channels, classes)
 

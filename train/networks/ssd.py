@@ -46,6 +46,7 @@ def _extra(inputs: int, outputs: int, stride: int) -> nn.Sequential:
 
 
 class SsdVgg(Network):
+    takes_any_size = False
     anchor_plan = AnchorPlan(
         steps=(8, 16, 32, 64, 100, 300),
         sides=(30, 60, 111, 162, 213, 264, 315),
@@ -128,6 +129,7 @@ class _Neck(nn.Module):
 class LightSsd(OnTimm):
     """Its anchors start at half of SSD-300's size, for the distant things that a vehicle meets."""
 
+    exact_up_to = 32
     anchor_plan = AnchorPlan(
         steps=(8, 16, 32, 64, 128), sides=(14, 36, 72, 132, 210, 300), per_cell=(4, 6, 6, 6, 4)
     )

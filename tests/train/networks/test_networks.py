@@ -3,11 +3,11 @@ import pytest
 import timm
 import torch
 
-from adventrt.export.folding import Folded, deployable
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Size
 from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.networks.deeplab import AtrousHead
+from adventrt.train.networks.folding import Folded, deployable
 
 DINO = "timm/vit_small_patch14_dinov2.lvd142m"
 

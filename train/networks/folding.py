@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ..runtime.frames import Size
-from ..train.networks.network import Network
-from ..train.networks.norms import layers_run
+from ...runtime.errors import AdventrtError
+from ...runtime.frames import Size
+from .network import Network
+from .norms import layers_run
 
 
 class Folded(nn.Module):
@@ -64,10 +65,18 @@ def deployable(network: Network, size: Size) -> nn.Module:
 
     It is folded, unless that changes the encoder's answer, as when it standardises its weights.
     """
-    probe = size if network.anchor_plan else Size(64, 64)  # SSD-300 takes only its own size
+    probe = Size(128, 128) if network.takes_any_size else size
     rgb = 255 * torch.rand(1, 3, *probe.shape, generator=torch.Generator().manual_seed(0))
-    folded = Folded(network.eval(), rgb)
-    with torch.no_grad():
-        expected = network(rgb)[0]
-        same = (folded(rgb)[0] - expected).abs().max() <= 1e-3 * expected.abs().max()
-    return _Deployed(folded if same else network, network.reader(size.shape)).eval()
+    heads = _folded_if_same(network.eval(), rgb) or network
+    return _Deployed(heads, network.reader(size.shape)).eval()
+
+
+@torch.no_grad()
+def _folded_if_same(network: Network, rgb: Tensor) -> Folded | None:
+    expected = network(rgb)[0]
+    try:
+        folded = Folded(network, rgb)
+        found = folded(rgb)[0]
+    except (AdventrtError, AssertionError, AttributeError, IndexError, RuntimeError):
+        return None  # as when it starts with no convolution, or reads a norm's own weights
+    return folded if (found - expected).abs().max() <= 1e-3 * expected.abs().max() else None
