@@ -17,7 +17,7 @@ from adventrt.runtime import Predictor, ShiftAlarm, infer, mine
 from adventrt.runtime.baseline import Baseline
 from adventrt.runtime.frames import Frame
 from adventrt.runtime.media.sources import open_source
-from adventrt.train.data.layouts import open_labelled
+from adventrt.train.data import open_masks
 
 CLIPS = {"highway-540p.mp4": (3.0, 5.0), "highway-720p.mp4": (0.4, 1.5)}  # each fault's stretch
 MINED = 12
@@ -65,8 +65,8 @@ def cost() -> None:
 
 
 def mining(predictor: Predictor) -> None:
-    labelled, errors = open_labelled(data("data/real-val")), {}
-    for index, (image, _) in enumerate(labelled.pairs):
+    labelled, errors = open_masks(data("data/real-val")), {}
+    for index, image in enumerate(labelled.images):
         rgb, truth = labelled.read(index)
         errors[image.name] = (predictor.predict(rgb).labels != truth)[truth != 255].mean()
     with TemporaryDirectory() as folder:

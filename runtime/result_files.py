@@ -2,6 +2,6 @@
 
 FRAMES, SUMMARY, EVENTS = "frames.jsonl", "summary.json", "events.jsonl"
 VIDEO, STILL, REPORT = "overlay.mp4", "overlay.png", "report.html"
-BAG, SEGMENTS = "bag", "segments"
-MAPS = ("labels", "entropy")
+BAG, SEGMENTS, EARLIER_RUNS = "bag", "segments", "earlier-runs"
+LABELS, ENTROPY = MAPS = "labels", "entropy"
 CONTENTS = (FRAMES, SUMMARY, EVENTS, VIDEO, STILL, *MAPS, REPORT, BAG, SEGMENTS)

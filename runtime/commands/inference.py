@@ -1,39 +1,27 @@
 """`infer`: sources in, folders of results out, side by side on one loaded model."""
 
-import sys
-from collections.abc import Collection
-from contextlib import ExitStack, redirect_stdout
-from importlib import import_module
-from pathlib import Path
-from time import perf_counter
+from collections.abc import Collection, Sequence
 from typing import Any, TextIO
 
-from ..bundle import SEGMENT, newest_bundle
+from ..bundle import SEGMENT, Bundle, newest_bundle
+from ..camera import Camera, cameras_for
 from ..compute.boxes import MIN_SCORE
-from ..console import log, progress_display
+from ..console import log
 from ..errors import AdventrtError
 from ..files import StrPath
-from ..interrupts import deferred_interrupts
-from ..media.addresses import is_live
-from ..media.codecs import SOFTWARE, best_codecs
-from ..media.sources import is_video, videos_in
-from ..predictor import Predictor, open_models
-from ..result_files import BAG, MAPS
-from ..results.output_folders import place
-from ..results.outputs import KINDS
-from ..results.recording import Options, Recorder
-from ..results.summary_file import new_summaries
-from .side_by_side import Lines, record_all
+from ..interrupts import terminate_as_interrupt
+from ..media.addresses import aliases_of, is_live, path_and_part
+from ..media.sources import sources_in
+from ..predictor import open_models
+from ..result_files import MAPS
+from ..results.options import ModelSettings, Options
+from ..results.output_folders import placed
+from ..results.provenance import provenances_of
+from ..results.recording import Job
+from ..results.sinks import parse_save
+from .side_by_side import Run, record_here
 
-
-def _kinds(save: str | Collection[str]) -> set[str]:
-    names = save.split(",") if isinstance(save, str) else save
-    kinds = {name.strip().lower() for name in names} - {"", "none"}
-    if unknown := sorted(kinds - set(KINDS)):
-        raise AdventrtError(
-            f"unknown --save {unknown[0]!r}; choose from {', '.join(KINDS)}, or none"
-        )
-    return kinds
+Cameras = StrPath | Camera | Sequence[StrPath | Camera] | None
 
 
 def infer(
@@ -42,6 +30,10 @@ def infer(
     detector: StrPath | None = None,
     min_score: float = MIN_SCORE,
     unknown: bool = False,
+    smooth: bool = False,
+    every: int = 1,
+    camera: Cameras = None,
+    topic: str | Sequence[str] = (),
     out: StrPath | None = None,
     save: str | Collection[str] = "video",
     max_frames: int | None = None,
@@ -57,74 +49,116 @@ def infer(
     backend: str = "auto",
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """Run a model over videos, images, folders of images or live sources, and write the results.
+    """Run a model over videos, images, folders, ROS bags or live sources, and write the results.
+
+        report = infer("drive.mp4", out="results", save="video,labels")
+        report["frames"], report["sources"][0]["files"]
+
+    model: a bundle, or `starter`. By default the newest segmenter under bundles/, or the starter.
+    detector: a detector's bundle, to run beside the segmenter.
+    min_score: the lowest score of a box.
+    unknown: give the label 255 to pixels whose entropy is above the calibrated threshold.
+    smooth: blend in earlier frames' logits, so that labels hold still.
+    every: run the segmenter on one frame in this many, and carry its logits between.
+    camera: a camera's TOML profile, as "FILE" or "SOURCE=FILE"; or several of them.
+    topic: a bag's image topic to read, or several. By default, every one.
+    out: the folder, with a subfolder for each of several sources. By default a new one in outputs/.
+    save: any of video, labels, entropy, bag and report; or none.
+    max_frames: stop each source after this many.
+    segment: cut the output into folders of this many seconds.
+    patience: the seconds to wait for a silent live source, or for a Ray cluster to add a machine.
+    jsonl: a stream that gets each frame's line as well.
+    show: serve a live view on 127.0.0.1.
+    port: the live view's; 8420 by default.
+    software_codecs: use no hardware decoder or encoder.
+    ray: the address of a Ray cluster to spread the sources over.
+    overwrite: replace earlier results, but never a file that someone changed or live segments.
+    device: auto, cpu, cuda or cuda:N.
+    backend: auto, tensorrt, onnxruntime, openvino or torch.
+    threads: CPU threads. By default every core, and with `ray` one for each source.
 
     Ctrl-C or SIGTERM ends it after the frames in hand, with `interrupted` set in the report. A lone
     source's failure is raised; of several, those that failed are listed in `failed`.
     """
-    kinds = _kinds(save)
     if not sources:
         raise AdventrtError("give at least one source")
-    for flag, value in (("max-frames", max_frames), ("segment", segment), ("patience", patience)):
-        if value is not None and not value > 0:
-            raise AdventrtError(f"--{flag} is {value}; it must be above 0")
-    if BAG in kinds:
-        import_module("rosbags")
-    given, sources = sources, tuple(x for source in sources for x in videos_in(source) or [source])
-    if ray is not None and (show or jsonl or any(map(is_live, sources))):
+    names = sources_in(sources, topic)
+    if ray is not None and (show or jsonl or any(map(is_live, names))):
         raise AdventrtError("--ray works on files; leave out live sources, --show and --jsonl")
-    bundles = open_models(model or newest_bundle(), detector, unknown=unknown)
-    if SEGMENT not in bundles and kinds.intersection(MAPS):
-        raise AdventrtError(f"{model} is a detector, with no maps to --save; give it as --detector")
-    options = Options(
-        kinds=kinds, max_frames=max_frames, segment=segment, patience=patience, show=show
+    settings = ModelSettings(
+        model=model or newest_bundle(),
+        detector=detector,
+        min_score=min_score,
+        unknown=unknown,
+        smooth=smooth,
+        every=every,
+        device=device,
+        backend=backend,
+        threads=threads,
     )
-    chosen = {"save": sorted(kinds), "max_frames": max_frames, "segment": segment}
-    chosen |= {"min_score": min_score, "unknown": unknown}
-    batch = sources != given or len(sources) > 1
-    jobs = new_summaries(sources, bundles, chosen)
-    settings: dict[str, Any] = {"min_score": min_score, "unknown": unknown, "threads": threads}
-    settings |= {"device": device, "backend": backend}
-    report: dict[str, Any] = {"model": jobs[0]["model"]}
-    lines = Lines(jsonl) if jsonl else None
+    options = Options(
+        save=parse_save(save),
+        max_frames=max_frames,
+        segment=segment,
+        patience=patience,
+        jsonl=jsonl,
+        show=show,
+        port=port,
+        software_codecs=software_codecs,
+        overwrite=overwrite,
+        batch=_is_batch(sources, names),
+    )
+    with terminate_as_interrupt():
+        return _run(names, camera, out, ray, settings, options)
 
-    with ExitStack() as owner:
-        summaries = place(jobs, out, owner, batch=batch, overwrite=overwrite)
-        pending = [summary for summary in summaries if not summary.get("skipped")]
+
+def _is_batch(given: Sequence[StrPath], names: Sequence[StrPath]) -> bool:
+    """A folder of videos is one even with a single video in it, as more may come."""
+    return len(names) > 1 or path_and_part(names[0])[0] != path_and_part(given[0])[0]
+
+
+def _bundles(settings: ModelSettings, options: Options) -> dict[str, Bundle]:
+    bundles = open_models(settings.model, settings.detector, unknown=settings.unknown)
+    if SEGMENT not in bundles and options.save.intersection(MAPS):
+        raise AdventrtError(
+            f"{settings.model} is a detector, with no maps to --save; give it as --detector"
+        )
+    return bundles
+
+
+def _run(
+    names: Sequence[StrPath],
+    camera: Cameras,
+    out: StrPath | None,
+    ray: str | None,
+    settings: ModelSettings,
+    options: Options,
+) -> dict[str, Any]:
+    bundles = _bundles(settings, options)
+    cameras = cameras_for(camera, [aliases_of(name) for name in names])
+    provenances = provenances_of(names, cameras, bundles, settings, options)
+    with placed(provenances, out, options) as summaries:
+        jobs = [Job(*each) for each in zip(names, summaries, cameras, strict=True)]
+        pending = [job for job in jobs if not job.summary.outcome.skipped]
         if ray is None:
-            first = next(iter(bundles.values())).path
-            predictor = owner.enter_context(Predictor(first, detector=detector, **settings))
-            uses_video = "video" in kinds or any(map(is_video, sources))
-            codecs = best_codecs() if uses_video and not software_codecs else SOFTWARE
-            log.info(f"Model: {predictor}" + f" | {codecs}" * uses_video)
-            report |= {"device": predictor.device, "backend": predictor.backend}
-            report["codecs"] = codecs._asdict()
-        else:
-            log.info(f"Model: {' + '.join(map(str, bundles.values()))}")
-        interrupted, started = owner.enter_context(deferred_interrupts()), perf_counter()
-
-        def stop() -> bool:
-            return interrupted() or bool(lines and lines.closed)
-
-        if ray is None:
-            recorder = Recorder(
-                predictor, options, codecs, stop, owner.enter_context(progress_display())
-            )
-            record_all(recorder, sources, summaries, lines, port, batch=batch)
+            run = record_here(pending, settings, options)
         else:
             from .fleet import record_on_ray
 
-            settings |= {
-                "model": jobs[0]["model_path"],
-                "detector": detector and Path(detector).absolute(),
-            }
-            owner.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of a lost worker
-            record_on_ray(ray, pending, settings, options, stop, software_codecs=software_codecs)
-        frames, seconds = sum(summary["frames"] for summary in pending), perf_counter() - started
-    return report | {
+            log.info(f"Model: {' + '.join(map(str, bundles.values()))}")
+            run = record_on_ray(ray, pending, bundles, settings, options)
+    return _report(jobs, run)
+
+
+def _report(jobs: Sequence[Job], run: Run) -> dict[str, Any]:
+    summaries = [job.summary for job in jobs]
+    frames = sum(x.outcome.frames for x in summaries if not x.outcome.skipped)
+    return {
+        "model": summaries[0].provenance.model,
+        **run.machine,
         "frames": frames,
-        "fps": frames / seconds,
-        "interrupted": stop(),
-        "failed": [summary["source"] for summary in summaries if "error" in summary],
-        "sources": summaries,
+        "fps": frames / run.seconds,
+        "interrupted": run.interrupted,
+        "failed": [x.provenance.source for x in summaries if x.outcome.error is not None],
+        "sources": [summary.content() for summary in summaries],
     }

@@ -1,188 +1,200 @@
 """`mine`: the hardest frames of many drives, with draft masks, as a set to label and train on."""
 
-import json
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import cache
-from itertools import groupby, islice
+from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import cv2
-
-from ..bundle import ONNX
+from ..bundle import ONNX, Bundle
+from ..camera import Camera
+from ..compute.hot_path import Sink
 from ..console import log, progress
 from ..errors import AdventrtError, reason
-from ..files import StrPath, check_output, clear_output, new_folder, scratch_beside, write_json
-from ..frames import Frame
-from ..media.addresses import short_name
-from ..media.images import read_rgb
-from ..media.pngs import labels_png
+from ..files import DAMAGED_JSON, StrPath, claimed, new_folder, scratch_beside
+from ..interrupts import terminate_as_interrupt
+from ..media.addresses import path_and_part, short_name
+from ..media.sources import frames_at, is_unchanged
 from ..monitor.ranking import NEAR_SECONDS, Candidate, hardest
 from ..predictor import Predictor
-from ..result_files import FRAMES, SEGMENTS, SUMMARY
-from ..results.summary_file import Summary, read_summary, stamp_of
+from ..result_files import SUMMARY
+from ..results.cvat import CvatArchive
+from ..results.frame_lines import line_files, read_lines
+from ..results.mined_set import CVAT_ARCHIVE, Draft, TrainingFolder, check_replaceable, publish
+from ..results.summary_file import Summary
 from ..workers import mapped
 
-FORMAT = 1
-MINED, DRAFTS = "mined.json", "labels"
-CONTENTS = (MINED, "images", DRAFTS, "classes.txt")
+FORMATS: dict[str, Callable[[Path, Bundle], Sink[Draft]]] = {
+    "folder": TrainingFolder,
+    "cvat": CvatArchive,
+}
 _BLANK_DETAIL = 1.5
 
 
-def _drives(names: Sequence[StrPath]) -> dict[Path, Summary]:
-    """By folder: the results whose frames can be read again."""
-    drives = {}
-    for name in names:
-        folders = [x.parent for x in sorted(Path(name).rglob(SUMMARY))]
-        if not (
-            folders := [x for x in folders if (x / FRAMES).exists() or (x / SEGMENTS).exists()]
-        ):
-            raise AdventrtError(f"{name} holds no results; give a folder that `infer` wrote")
-        for folder in folders:
-            summary = read_summary(folder)
-            source = summary.get("source_path")
-            if summary.get("model_sha256") == summary.get("detector_sha256"):
-                log.warning(f"Left out {folder}: a detector alone gives no masks")
-            elif not source:
-                log.warning(f"Left out {folder}: a live source's frames were not kept")
-            elif stamp_of(source) != summary["source_stamp"]:
-                log.warning(f"Left out {folder}: {source} has moved or changed; run `infer` again")
-            else:
-                drives[folder.resolve()] = summary
-    if not drives:
-        raise AdventrtError(
-            "none of these results can be mined; run `infer` on video or image files"
-        )
-    if len({tuple(summary["classes"]) for summary in drives.values()}) > 1:
-        raise AdventrtError("these results have different classes; mine one model's at a time")
-    return drives
+@dataclass(eq=False)
+class _Drive:
+    """One source's results, whose frames can be read again."""
 
-
-def _records(folder: Path) -> Iterator[dict[str, Any]]:
-    for path in (*folder.glob(FRAMES), *sorted(folder.glob(f"{SEGMENTS}/*/{FRAMES}"))):
-        with path.open("rb") as lines:
-            try:  # a power cut may have torn the last line
-                yield from (json.loads(line) for line in lines if line.endswith(b"\n"))
-            except ValueError as error:
-                raise AdventrtError(
-                    f"{path} is damaged ({reason(error)}); run `infer` again"
-                ) from error
-
-
-def _candidates(folder: Path) -> Iterator[Candidate]:
-    """The hardest frame of each second. A blank or broken one has nothing to label."""
-
-    def slot(record: dict[str, Any]) -> object:
-        return record.get("file") or record["time"] // NEAR_SECONDS
-
-    useful = (
-        x for x in _records(folder) if x["detail"] > _BLANK_DETAIL and "invalid_share" not in x
-    )
-    for _, records in groupby(useful, slot):
-        best = max(records, key=lambda record: record["mean_entropy"])
-        yield Candidate.of(
-            {k: v for k, v in best.items() if not isinstance(v, dict | list)}, str(folder)
-        )
-
-
-def _frames(drive: Summary, records: Sequence[dict[str, Any]]) -> Iterator[Frame]:
-    source = Path(drive["source_path"])
-    if "file" in records[0]:
-        yield from (
-            Frame(read_rgb(source / x["file"] if source.is_dir() else source), x["index"])
-            for x in records
-        )
-        return
-    wanted = {record["index"] for record in records}
-    from ..media.video_reader import VideoReader
-
-    if not drive.get("damage"):
-        with closing(VideoReader(source)) as video:
-            for frame in video.sought(wanted.copy(), drive["frames"]):
-                wanted.discard(frame.index)
-                yield frame
-    if wanted:
-        with closing(VideoReader(source)) as video:
-            every = islice(video.frames(keep_yuv=True), max(wanted) + 1)
-            yield from (frame for frame in every if frame.index in wanted)
+    summary: Summary
+    source: str
+    camera: Camera | None
+    chosen: dict[str, Candidate] = field(default_factory=dict)
+    """By the name that each gets in the set."""
 
 
 def mine(
     *results: StrPath,
     top: int = 100,
+    format: str = "folder",
     out: StrPath | None = None,
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write the `top` frames by mean entropy, in the layout that `train` reads."""
+    """Write the hardest frames of `infer`'s results, with the model's labels as drafts to correct.
+
+        report = mine("results", top=200, format="cvat", out="to-label")
+        report["archive"], len(report["frames"])
+
+    top: how many frames, by mean entropy and with no two alike.
+    format: `folder`, which `train` reads, or `cvat`, an archive that CVAT imports.
+    out: the folder. By default a new one, mined/.
+    device: auto, cpu, cuda or cuda:N.
+    overwrite: replace an earlier set, unless someone has changed or added to it.
+    """
     if not results or top < 1:
         raise AdventrtError("give at least one folder of results, and a --top of at least 1")
-    if not out:
-        with new_folder(Path(), "mined") as path:
-            return mine(*results, top=top, out=path, device=device)
-    path = Path(out)
-    check_output(path, CONTENTS, overwrite=overwrite)
-    drives = _drives(results)
-    if any(
-        Path(x["source_path"]).resolve().is_relative_to(path.resolve()) for x in drives.values()
-    ):
-        raise AdventrtError(f"{path} holds frames that are being mined; choose another --out")
-    chosen = hardest((candidate for folder in drives for candidate in _candidates(folder)), top)
+    if not (open_sink := FORMATS.get(format.lower())):
+        raise AdventrtError(f"unknown --format {format!r}; choose from {', '.join(FORMATS)}")
+    with terminate_as_interrupt(), ExitStack() as owner:
+        folder = Path(out) if out else owner.enter_context(new_folder(Path(), "mined"))
+        owner.enter_context(claimed(folder))
+        check_replaceable(folder, overwrite=overwrite)
+        drives = _drives(results, folder)
+        listed = _choose(drives, top)
+        predictors = _predictors([drive for drive in drives if drive.chosen], device, owner)
+        first = next(iter(predictors.values()))
+        log.info(f"Model: {first}")
+        scratch = owner.enter_context(scratch_beside(folder / "set"))
+        scratch.mkdir()
+        with closing(open_sink(scratch, first.bundle)) as sink:
+            _write_drafts(predictors, sink)
+        note = f"Drafts, model-labelled by {first.bundle}; correct them before training"
+        publish(scratch, folder, {"labels": note, "frames": listed}, overwrite=overwrite)
+    report = {"out": str(folder), "drives": len(drives), "frames": listed}
+    if open_sink is CvatArchive:
+        report["archive"] = str(folder / CVAT_ARCHIVE)
+    return report
+
+
+def _drive(summary: Summary) -> _Drive:
+    """Raises why it cannot be mined."""
+    made_from = summary.provenance
+    if made_from.model_sha256 == made_from.detector_sha256:
+        raise AdventrtError("a detector alone gives no masks")
+    if not (source := made_from.source_path):
+        raise AdventrtError("a live source's frames were not kept")
+    if not is_unchanged(source, made_from.source_stamp):
+        raise AdventrtError(f"{source} has moved or changed; run `infer` again")
+    camera = Camera.open(made_from.camera) if made_from.camera else None
+    if camera and camera.sha256 != made_from.camera_sha256:
+        raise AdventrtError(f"{camera.path} has changed; run `infer` again")
+    return _Drive(summary, source, camera)
+
+
+def _drives(names: Sequence[StrPath], out: Path) -> list[_Drive]:
+    folders: dict[Path, Path] = {}
+    for name in names:
+        found = [x.parent for x in sorted(Path(name).rglob(SUMMARY)) if line_files(x.parent)]
+        if not found:
+            raise AdventrtError(f"{name} holds no results; give a folder that `infer` wrote")
+        folders |= {folder.resolve(): folder for folder in found}
+    drives = []
+    for summary in map(Summary.read, folders.values()):
+        try:
+            drives.append(_drive(summary))
+        except AdventrtError as error:
+            log.warning(f"Left out {summary.folder}: {error}")
+    if not drives:
+        raise AdventrtError("none of these results can be mined; run `infer` on files")
+    if len({tuple(drive.summary.provenance.classes) for drive in drives}) > 1:
+        raise AdventrtError("these results have different classes; mine one model's at a time")
+    if any(path_and_part(x.source)[0].resolve().is_relative_to(out.resolve()) for x in drives):
+        raise AdventrtError(f"{out} holds frames that are being mined; choose another --out")
+    return drives
+
+
+def _useful_frames(folder: Path) -> Iterator[Candidate]:
+    """A blank or broken frame has nothing to label."""
+    for path in line_files(folder):
+        try:
+            for line in read_lines(path):
+                if line["detail"] > _BLANK_DETAIL and "invalid_share" not in line:
+                    yield Candidate.of(line, str(folder))
+        except DAMAGED_JSON as error:
+            raise AdventrtError(
+                f"{path} is damaged ({reason(error)}); run `infer` again"
+            ) from error
+
+
+def _candidates(folder: Path) -> Iterator[Candidate]:
+    """The hardest frame of each second."""
+    for _, near in groupby(_useful_frames(folder), lambda x: x.file or x.time // NEAR_SECONDS):
+        yield max(near, key=lambda frame: frame.score)
+
+
+def _choose(drives: Sequence[_Drive], top: int) -> list[dict[str, Any]]:
+    """Fill in each drive's `chosen`, and list them all as `mined.json` does, the hardest first."""
+    by_folder = {str(drive.summary.folder): drive for drive in drives}
+    chosen = hardest((x for drive in drives for x in _candidates(drive.summary.folder)), top)
     if not chosen:
         raise AdventrtError("every frame of these results is blank; there is nothing to label")
-    picked: dict[Path, list[dict[str, Any]]] = {}
     listed = []
-    for rank, candidate in enumerate(chosen, 1):
-        folder, record = Path(candidate.source), candidate.record
-        source = drives[folder]["source_path"]
-        record["name"] = f"{rank:04d}-{short_name(source)[:80]}-{record['index']:06d}.png"
-        picked.setdefault(folder, []).append(record)
-        listed.append(
-            {"source": source}
-            | {
-                k: record[k]
-                for k in ("name", "index", "time", "file", "mean_entropy")
-                if k in record
-            }
-        )
+    for rank, frame in enumerate(chosen, 1):
+        drive = by_folder[frame.source]
+        short = "".join(filter(str.isprintable, short_name(drive.source)))[:80]
+        name = f"{rank:04d}-{short}-{frame.index:06d}.png"
+        drive.chosen[name] = frame
+        entry = {"source": drive.source, "name": name, "index": frame.index, "time": frame.time}
+        if frame.file is not None:
+            entry["file"] = frame.file
+        listed.append(entry | {"mean_entropy": frame.score})
+    return listed
 
-    with ExitStack() as owner:
 
-        @cache
-        def predictor_of(model: str, digest: str) -> Predictor:
-            predictor = owner.enter_context(Predictor(model, device=device, threads=1))
-            if predictor.bundle.sha256[ONNX] != digest:
-                raise AdventrtError(f"{model} has changed since these results; run `infer` again")
-            return predictor
+def _predictors(drives: Sequence[_Drive], device: str, owner: ExitStack) -> dict[_Drive, Predictor]:
+    """One for each model and camera. Each has one thread, as the drives run side by side."""
+    opened: dict[tuple[str, str | None], Predictor] = {}
+    predictors = {}
+    for drive in drives:
+        made_from = drive.summary.provenance
+        model = made_from.model_path
+        if (key := (model, made_from.camera_sha256)) not in opened:
+            predictor = Predictor(model, camera=drive.camera, device=device, threads=1)
+            opened[key] = owner.enter_context(predictor)
+        if opened[key].bundle.sha256[ONNX] != made_from.model_sha256:
+            raise AdventrtError(f"{model} has changed since these results; run `infer` again")
+        predictors[drive] = opened[key]
+    return predictors
 
-        models = {
-            x: predictor_of(drives[x]["model_path"], drives[x]["model_sha256"]) for x in picked
-        }
-        first = next(iter(models.values()))
-        log.info(f"Model: {first}")
-        path.mkdir(parents=True, exist_ok=True)
-        scratch = owner.enter_context(scratch_beside(path / "mined"))
-        for part in ("images", DRAFTS):
-            (scratch / part).mkdir(parents=True)
-        advance = owner.enter_context(progress("Writing frames", len(chosen)))
 
-        def write(folder: Path) -> None:
-            names, predictor = {x["index"]: x["name"] for x in picked[folder]}, models[folder]
-            for frame in _frames(drives[folder], picked[folder]):
-                rgb, name = frame.rgb(1), names[frame.index]
-                picture = cv2.imencode(".png", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1]
-                (scratch / "images" / name).write_bytes(picture.tobytes())
-                draft = labels_png(predictor.predict(rgb).labels, predictor.bundle.colours)
-                (scratch / DRAFTS / name).write_bytes(draft)
+def _drafts(drive: _Drive, predictor: Predictor) -> Iterator[Draft]:
+    names = {frame.index: name for name, frame in drive.chosen.items()}
+    wanted = {frame.index: frame.file for frame in drive.chosen.values()}
+    outcome = drive.summary.outcome
+    for frame in frames_at(drive.source, wanted, None if outcome.damage else outcome.frames):
+        rgb = frame.rgb(1)
+        yield Draft(names.pop(frame.index), rgb, predictor.predict(rgb).labels)
+    if names:
+        raise AdventrtError(f"{drive.source} has no frame {min(names)} now; run `infer` again")
+
+
+def _write_drafts(predictors: dict[_Drive, Predictor], sink: Sink[Draft]) -> None:
+    with progress("Writing frames", sum(len(drive.chosen) for drive in predictors)) as advance:
+
+        def write(drive: _Drive) -> None:
+            for draft in _drafts(drive, predictors[drive]):
+                sink.write(draft)
                 advance()
 
-        list(mapped(write, picked))
-        (scratch / "classes.txt").write_text("\n".join(first.classes) + "\n", encoding="utf-8")
-        note = f"Drafts, model-labelled by {first.bundle}; correct them before training"
-        write_json(scratch / MINED, {"labels": note, "frames": listed}, FORMAT)
-        clear_output(path, CONTENTS)
-        for name in CONTENTS:
-            shutil.move(scratch / name, path / name)
-    return {"out": str(path), "drives": len(drives), "frames": listed}
+        list(mapped(write, predictors))

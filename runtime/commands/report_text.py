@@ -84,6 +84,8 @@ def _infer(report: Report) -> str:
         parts = [f"{source['frames']} frames, {source.get('fps', 0):.1f} FPS"]
         if "dropped" in source:
             parts.append(f"{source['dropped']} dropped, {source['gaps']} gaps")
+        if "first_segment" in source:
+            parts.append(f"went on from segment {source['first_segment']}")
         if source.get("events"):
             parts.append(f"{source['events']} shift events")
         if source.get("skipped"):
@@ -96,10 +98,16 @@ def _infer(report: Report) -> str:
 
 
 def _mine(report: Report) -> str:
-    out = quote(report["out"])
+    out = quote(report.get("archive") or report["out"])
+    wrote = (
+        f"Wrote {len(report['frames'])} frames of {report['drives']} drives to {out}. "
+        "Their masks are the model's drafts."
+    )
+    if "archive" not in report:
+        return f"{wrote} Correct them, then: adventrt train --source {out}"
     return (
-        f"Wrote {len(report['frames'])} frames of {report['drives']} drives to {out}. Their masks "
-        f"are the model's drafts. Correct them, then: adventrt train --source {out}"
+        f'{wrote}\nImport it into a new CVAT project as "Segmentation mask 1.1", and correct them. '
+        "Export in that format with its images, then: adventrt train --source EXPORT.zip"
     )
 
 

@@ -1,90 +1,115 @@
 """Several sources at once on one loaded model, with their lines and their live view."""
 
-import json
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
-from typing import Any, TextIO
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
 
-from ..console import log
+from ..compute.hot_path import Sink
+from ..console import log, progress_display
 from ..errors import AdventrtError
-from ..files import StrPath
+from ..interrupts import deferred_interrupts
 from ..media.addresses import is_live
-from ..results.outputs import Encoded
-from ..results.recording import Recorder, failure_of
-from ..results.summary_file import Summary
+from ..media.codecs import SOFTWARE, best_codecs
+from ..media.sources import is_video
+from ..results.encoding import Encoded
+from ..results.line_stream import LineStream, StreamedLines
+from ..results.options import ModelSettings, Options
+from ..results.recording import Job, Recorder
 
 _MOST_FILES_AT_ONCE = 8
+Viewers = list[Sink[Encoded]]
 
 
-class Lines:
-    """Every source's records on one stream. If its reader leaves, the run stops."""
+@dataclass(frozen=True)
+class Run:
+    """What there is to tell of a whole run, beside each source's summary."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream, self._lock, self.closed = stream, threading.Lock(), False
-
-    def write(self, record: dict[str, Any]) -> None:
-        try:
-            with self._lock:
-                print(json.dumps(record), file=self._stream, flush=True)
-        except BrokenPipeError:
-            self.closed = True
+    seconds: float
+    interrupted: bool
+    machine: dict[str, Any] = field(default_factory=dict)
+    """The report's keys for what it ran on, if that was one machine."""
 
 
-def _side_by_side(sources: Sequence[StrPath], run: Callable[[int], None]) -> None:
-    """Every live source at once, and a few files at a time."""
-    with ThreadPoolExecutor(len(sources)) as live, ThreadPoolExecutor(_MOST_FILES_AT_ONCE) as files:
-        pools = (live if is_live(source) else files for source in sources)
-        for future in [pool.submit(run, number) for number, pool in enumerate(pools)]:
-            future.result()
+def record_here(jobs: Sequence[Job], settings: ModelSettings, options: Options) -> Run:
+    """Fill in each job's summary."""
+    with ExitStack() as owner:
+        predictor = owner.enter_context(settings.open())
+        uses_video = "video" in options.save or any(is_video(job.name) for job in jobs)
+        codecs = best_codecs() if uses_video and not options.software_codecs else SOFTWARE
+        log.info(f"Model: {predictor} | {codecs}" if uses_video else f"Model: {predictor}")
+        interrupted, started = owner.enter_context(deferred_interrupts()), perf_counter()
+        lines = LineStream(options.jsonl, interrupted) if options.jsonl else None
+
+        def stop() -> bool:
+            return interrupted() or (lines is not None and lines.has_ended)
+
+        viewers = _viewers(jobs, lines, options, owner)
+        display = owner.enter_context(progress_display())
+        recorder = Recorder(predictor, options, codecs, stop, display)
+        if options.batch:
+            _record_batch(recorder, jobs, viewers)
+        else:
+            _record_alone(recorder, jobs[0], viewers[0])
+        machine = {
+            "device": predictor.device,
+            "backend": predictor.backend,
+            "precision": predictor.precision,
+            "codecs": codecs._asdict(),
+        }
+        return Run(perf_counter() - started, stop(), machine)
 
 
-def record_all(
-    recorder: Recorder,
-    sources: Sequence[StrPath],
-    summaries: Sequence[Summary],
-    lines: Lines | None,
-    port: int | None,
-    *,
-    batch: bool,
-) -> None:
-    view = None
-    if recorder.options.show:
-        from ..results.live_view import PORT, LiveView
+def _viewers(
+    jobs: Sequence[Job], lines: LineStream | None, options: Options, owner: ExitStack
+) -> list[Viewers]:
+    """For each job, the sinks that show its frames outside its folder."""
+    names = [job.summary.provenance.source for job in jobs]
+    viewers: list[Viewers] = [[StreamedLines(lines, name)] if lines else [] for name in names]
+    if options.show:
+        from ..results.live_view import PORT, LiveView, ViewedSource
 
-        view = LiveView(
-            [summary["source"] for summary in summaries], PORT if port is None else port
-        )
+        port = PORT if options.port is None else options.port
+        view = owner.enter_context(closing(LiveView(names, port)))
         log.info(f"Live view: {view.address}")
+        for number, sinks in enumerate(viewers):
+            sinks.append(ViewedSource(view, number))
+    return viewers
 
-    def run(number: int) -> None:
-        summary = summaries[number]
 
-        def watch(encoded: Encoded) -> None:
-            if lines:
-                lines.write({"source": summary["source"], **encoded.record})
-            if view:
-                view.show(number, encoded)
+def _record_alone(recorder: Recorder, job: Job, viewers: Viewers) -> None:
+    try:
+        recorder.record(job, viewers)
+    except OSError as error:
+        job.fail(error)
+        outcome = job.summary.outcome
+        raise AdventrtError(f"{outcome.error}; {outcome.frames} frames were written") from error
 
-        try:
-            if not (recorder.stop() or summary.get("skipped")):
-                recorder.record(sources[number], summary, watch)
-        except Exception as error:  # whatever ends one source must leave the others running
-            summary["error"] = failure_of(error, summary)
-            if batch:
-                log.error(f"Failed: {summary['error']}")
-            elif isinstance(error, OSError):
-                written = f"{summary['frames']} frames were written"
-                raise AdventrtError(f"{summary['error']}; {written}") from error
-            else:
-                raise
-        else:
-            if view:
-                view.forget(number)
 
-    with closing(view) if view else nullcontext():
-        if batch:
-            _side_by_side(sources, run)
-        else:
-            run(0)
+def _record_among_others(recorder: Recorder, job: Job, viewers: Viewers) -> None:
+    if recorder.stop and recorder.stop():
+        return
+    try:
+        recorder.record(job, viewers)
+    except Exception as error:  # whatever ends one source must leave the others running
+        job.fail(error)
+        log.error(f"Failed: {job.summary.outcome.error}")
+    else:  # the live view keeps a failed source's last picture, marked as stale
+        for viewer in viewers:
+            viewer.close()
+
+
+def _record_batch(recorder: Recorder, jobs: Sequence[Job], viewers: Sequence[Viewers]) -> None:
+    """Every live source at once, and a few files at a time."""
+    with (
+        ThreadPoolExecutor(max(len(jobs), 1)) as live,
+        ThreadPoolExecutor(_MOST_FILES_AT_ONCE) as files,
+    ):
+        futures = [
+            (live if is_live(job.name) else files).submit(_record_among_others, recorder, job, own)
+            for job, own in zip(jobs, viewers, strict=True)
+        ]
+        for future in futures:
+            future.result()

@@ -1,7 +1,8 @@
 """Choosing frames: an even spread, or the hardest without near-duplicates."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,21 +16,31 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(most, len(items)))]
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True)
+class Candidate:
     score: float
     signature: int
     source: str
-    record: dict[str, Any]
-    """Its line in frames.jsonl."""
+    index: int
+    time: float
+    file: str | None
 
     @classmethod
-    def of(cls, record: dict[str, Any], source: str) -> "Candidate":
-        return cls(record["mean_entropy"], int(record.get("signature", "0"), 16), source, record)
+    def of(cls, line: dict[str, Any], source: str = "") -> "Candidate":
+        """From its line of `frames.jsonl`."""
+        return cls(
+            score=float(line["mean_entropy"]),
+            signature=int(line.get("signature", "0"), 16),
+            source=source,
+            index=int(line["index"]),
+            time=float(line["time"]),
+            file=str(line["file"]) if "file" in line else None,
+        )
 
     def repeats(self, other: "Candidate") -> bool:
         """Images in a folder have no true times, so only their look counts."""
-        in_one_video = self.source == other.source and "file" not in self.record
-        near = in_one_video and abs(self.record["time"] - other.record["time"]) < NEAR_SECONDS
+        in_one_video = self.source == other.source and self.file is None
+        near = in_one_video and abs(self.time - other.time) < NEAR_SECONDS
         return near or look_alike(self.signature, other.signature)
 
 

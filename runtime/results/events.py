@@ -1,38 +1,45 @@
-"""A source's shift alarm, with its events in a file and in the log."""
+"""`events.jsonl`: a source's shift alarm, whose events also go to the log."""
 
 import json
-from pathlib import Path
-from typing import Any
 
-from ..baseline import Baseline
 from ..console import log
-from ..files import atomic
-from ..frames import Result
+from ..files import write_durably
 from ..monitor.alarm import ShiftAlarm
 from ..result_files import EVENTS
+from .encoding import Encoded
+from .summary_file import Summary
 
 
 class EventLog:
-    """The file is written again whenever an event starts or ends, so a kill loses none."""
+    """It marks odd frames' lines, so it comes before the sinks that write them.
 
-    def __init__(self, folder: Path, baseline: Baseline, source: str) -> None:
-        self._path, self._source, self._alarm = folder / EVENTS, source, ShiftAlarm(baseline)
-        self._ringing = False
-        self.save()
+    The file is written again whenever an event starts or ends, so a kill loses none. A live
+    source that goes on after a restart keeps its earlier events.
+    """
 
-    def update(self, result: Result, record: dict[str, Any]) -> None:
-        event = self._alarm.update(result)
+    def __init__(self, summary: Summary, alarm: ShiftAlarm) -> None:
+        self._path = summary.folder / EVENTS
+        self._summary, self._alarm, self._ringing = summary, alarm, False
+        self._earlier = self._path.read_text("utf-8", "replace") if self._path.exists() else ""
+        self._save()
+
+    def write(self, encoded: Encoded) -> None:
+        event = self._alarm.update(encoded.result)
         if event:
-            record["alarm"] = event.cause
+            encoded.line["alarm"] = event.cause
         if self._ringing != bool(event):
             self._ringing = bool(event)
-            self.save()
+            self._save()
             if event:
-                log.warning(f"{self._source}: shift alarm at {event.start:.1f} s ({event.cause})")
+                source = self._summary.provenance.source
+                log.warning(f"{source}: shift alarm at {event.start:.1f} s ({event.cause})")
 
-    def events(self) -> list[dict[str, Any]]:
-        return [event.content() for event in self._alarm.events]
+    def _save(self) -> None:
+        outcome = self._summary.outcome
+        outcome.events = len(self._alarm.events)
+        run = {"first_segment": outcome.first_segment} if outcome.first_segment else {}
+        lines = "".join(json.dumps(event.content() | run) + "\n" for event in self._alarm.events)
+        write_durably(self._path, self._earlier + lines)
 
-    def save(self) -> None:
-        with atomic(self._path) as file:
-            file.write_text("".join(json.dumps(event) + "\n" for event in self.events()))
+    def close(self) -> None:
+        self._save()

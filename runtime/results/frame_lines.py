@@ -1,48 +1,39 @@
-"""A result as a line of `frames.jsonl`."""
+"""`frames.jsonl`: a line for each frame."""
 
+import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from ...cpp_ops.arguments import INVALID_LABEL
-from ..frames import Result
-from ..predictor import Predictor
+from ..result_files import FRAMES, SEGMENTS
+from .encoding import Encoded
 
 
-def record_of(result: Result, predictor: Predictor) -> dict[str, Any]:
-    shares = result.label_shares
-    record: dict[str, Any] = {
-        "index": result.index,
-        "time": round(result.time, 6),
-        "mean_entropy": round(result.mean_entropy, 6),
-        "class_shares": {
-            name: round(float(share), 6)
-            for name, share in zip(predictor.classes, shares, strict=False)
-            if share
-        },
-    }
-    if result.statistics:
-        brightness, detail, doubt, black = (round(x, 4) for x in result.statistics.whole.tolist())
-        record |= {"brightness": brightness, "detail": detail, "doubt": doubt, "black_level": black}
-        record["signature"] = f"{result.statistics.signature:032x}"
-    if result.unknown_share is not None:
-        record["unknown_share"] = round(result.unknown_share, 6)
-    if shares[INVALID_LABEL]:
-        record["invalid_share"] = float(shares[INVALID_LABEL])
-    if predictor.detector:
-        record["boxes"] = result.boxes and [
-            {
-                "class": box.name,
-                "label": box.label,
-                "score": round(box.score, 4),
-                "entropy": round(box.entropy, 4),
-                "xyxy": [round(value, 2) for value in box.xyxy],
-            }
-            for box in result.boxes
-        ]
-    if result.file is not None:
-        record["file"] = result.file
-    if result.latency is not None and result.capture_time is not None:
-        record["capture_time"] = round(result.capture_time, 6)
-        record |= {"latency": round(result.latency, 6), "dropped": result.dropped}
-    if result.gap:
-        record["gap"] = round(result.gap, 3)
-    return record
+class FrameLines:
+    def __init__(self, folder: Path) -> None:
+        # Unbuffered, so that each line reaches the file whole, in one write.
+        self._file = (folder / FRAMES).open("wb", buffering=0)
+
+    def write(self, encoded: Encoded) -> None:
+        """A full disk takes part of a line, which is then taken back."""
+        rest, start = json.dumps(encoded.line).encode() + b"\n", self._file.tell()
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError:
+            self._file.truncate(start)
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def line_files(folder: Path) -> list[Path]:
+    """A source's one file, or one for each of its segments."""
+    return [*folder.glob(FRAMES), *sorted(folder.glob(f"{SEGMENTS}/*/{FRAMES}"))]
+
+
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """But for a last one that a power cut tore. Damage raises one of `files.DAMAGED_JSON`."""
+    with path.open("rb") as lines:
+        yield from (json.loads(line) for line in lines if line.endswith(b"\n"))

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 from ..errors import AdventrtError, reason
 from ..media.video_writer import as_jpeg
-from .outputs import Encoded
+from .encoding import Encoded
 
 PORT = 8420
 _PAGE = Path(__file__).with_suffix(".html")
@@ -46,7 +47,7 @@ class LiveView:
             return "text/html; charset=utf-8", _PAGE.read_bytes()
         if path == "/status":
             status = [
-                {"number": n, "name": self._names[n], "age": monotonic() - when, **encoded.record}
+                {"number": n, "name": self._names[n], "age": monotonic() - when, **encoded.line}
                 for n, (encoded, when) in sorted(newest.items())
             ]
             return "application/json", json.dumps(status).encode()
@@ -61,6 +62,20 @@ class LiveView:
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+
+@dataclass(frozen=True)
+class ViewedSource:
+    """One source's sink. Its picture stays on the page until it is closed."""
+
+    view: LiveView
+    number: int
+
+    def write(self, encoded: Encoded) -> None:
+        self.view.show(self.number, encoded)
+
+    def close(self) -> None:
+        self.view.forget(self.number)
 
 
 def _handler(view: LiveView) -> type[BaseHTTPRequestHandler]:

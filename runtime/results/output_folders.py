@@ -1,87 +1,105 @@
 """Where each source's results go, and which sources an earlier run has finished."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import AdventrtError
-from ..files import StrPath, check_output, new_folder, numbered
-from ..media.addresses import short_name
-from ..result_files import CONTENTS, FRAMES, SEGMENTS, SUMMARY
-from .summary_file import MODEL_KEYS, Summary, read_summary
+from ..files import StrPath, claimed, new_folder, numbered
+from ..media.addresses import path_and_part, short_name
+from ..result_files import CONTENTS, SUMMARY
+from .earlier_results import check_replaceable, summary_in
+from .options import Options
+from .provenance import Provenance
+from .summary_file import Summary
 
 OUTPUTS = Path("outputs")
-_JOB = ("source_path", "source_stamp", *MODEL_KEYS, "options")
 
 
-def _earlier(root: Path) -> dict[str, tuple[str, Summary]]:
-    """By source's path: the name of its subfolder, and its summary."""
-    found = {}
-    for file in sorted(root.glob(f"*/{SUMMARY}")):
-        with suppress(AdventrtError, KeyError):
-            summary = read_summary(file.parent)
-            found[summary["source_path"] or summary["source"]] = file.parent.name, summary
-    return found
+@contextmanager
+def placed(
+    provenances: Sequence[Provenance], out: StrPath | None, options: Options
+) -> Iterator[list[Summary]]:
+    """A summary for each source, in a folder that this run owns for the block.
+
+    In a batch, those that an earlier run finished are marked as skipped.
+    """
+    with ExitStack() as owner:
+        summaries = None
+        if options.batch and not out and not options.overwrite:
+            summaries = _in_an_earlier_batch(provenances, options, owner)
+        if summaries is None:
+            name = "batch" if options.batch else short_name(provenances[0].source)
+            root = Path(out) if out else owner.enter_context(new_folder(OUTPUTS, name))
+            owner.enter_context(claimed(root))
+            if options.batch:
+                summaries = _in_subfolders(root, provenances, options)
+            else:
+                summaries = [_alone(root, provenances[0], options)]
+        yield summaries
 
 
-def _is_same_job(earlier: Summary, job: Summary) -> bool:
-    return bool(job["source_stamp"]) and all(earlier.get(key) == job.get(key) for key in _JOB)
+def _earlier(root: Path) -> dict[str, Summary]:
+    """The results in `root`'s subfolders, by their source."""
+    found = (summary_in(file.parent) for file in sorted(root.glob(f"*/{SUMMARY}")))
+    return {summary.provenance.identity: summary for summary in found if summary}
 
 
-def _check_free(folder: Path, overwrite: bool) -> None:
-    is_cut = any(folder.glob(f"{SEGMENTS}/*/{FRAMES}"))
-    check_output(folder, (SEGMENTS, *CONTENTS) if is_cut else CONTENTS, overwrite=overwrite)
+def _alone(folder: Path, provenance: Provenance, options: Options) -> Summary:
+    if not (folder / SUMMARY).exists() and _earlier(folder):
+        own = folder / short_name(provenance.source)
+        raise AdventrtError(f"{folder} holds several sources' results; give --out {own}")
+    summary = Summary(provenance, folder)
+    check_replaceable(summary, options)
+    _check_sources_are_outside([summary])
+    return summary
 
 
-def _fill(root: Path, jobs: Sequence[Summary], overwrite: bool) -> list[Summary]:
+def _in_subfolders(
+    root: Path, provenances: Sequence[Provenance], options: Options
+) -> list[Summary]:
     """A source keeps the subfolder that it has, and a new one takes nobody else's."""
     if (root / SUMMARY).exists():
         raise AdventrtError(f"{root} holds one source's results; choose another --out")
-    earlier, placed = _earlier(root), []
-    taken = {name.casefold() for name, _ in earlier.values()}
-    for job in jobs:
-        name, summary = earlier.pop(job["source_path"] or job["source"], ("", {}))
-        if not name:
-            names = numbered(short_name(job["source"]))
-            taken.add((name := next(x for x in names if x.casefold() not in taken)).casefold())
-        goes_on = _is_same_job(summary, job) and not overwrite
-        if not goes_on:
-            _check_free(root / name, overwrite)
-        done = summary | {"skipped": True} if goes_on and summary["complete"] else job
-        placed.append(done | {"out": str(root / name)})
-    return placed
+    unclaimed, summaries = _earlier(root), []
+    taken = {summary.folder.name.casefold() for summary in unclaimed.values()}
+    for provenance in provenances:
+        if earlier := unclaimed.pop(provenance.identity, None):
+            is_done = earlier.outcome.complete and earlier.provenance.gives_the_same_as(provenance)
+            if is_done and not options.overwrite:
+                summaries.append(replace(earlier, outcome=replace(earlier.outcome, skipped=True)))
+                continue
+            folder = earlier.folder
+        else:
+            names = numbered(short_name(provenance.source))
+            folder = root / next(name for name in names if name.casefold() not in taken)
+            taken.add(folder.name.casefold())
+        summaries.append(Summary(provenance, folder))
+        check_replaceable(summaries[-1], options)
+    _check_sources_are_outside(summaries)
+    return summaries
 
 
-def _default_batch(jobs: Sequence[Summary], overwrite: bool, owner: ExitStack) -> list[Summary]:
-    """An earlier batch of the same jobs goes on; anything else gets a new folder."""
-    for root in [] if overwrite else sorted(OUTPUTS.glob("batch*")):
+def _in_an_earlier_batch(
+    provenances: Sequence[Provenance], options: Options, owner: ExitStack
+) -> list[Summary] | None:
+    """A default folder's batch goes on if it has any of these jobs, and nothing in their way."""
+    for root in sorted(OUTPUTS.glob("batch*")):
         earlier = _earlier(root)
-        if any(_is_same_job(earlier.get(x["source_path"], ("", {}))[1], x) for x in jobs):
-            with suppress(AdventrtError):
-                return _fill(root, jobs, overwrite=False)
-    return _fill(owner.enter_context(new_folder(OUTPUTS, "batch")), jobs, overwrite=False)
+        pairs = ((earlier[x.identity].provenance, x) for x in provenances if x.identity in earlier)
+        if any(old.gives_the_same_as(new) for old, new in pairs):
+            with suppress(AdventrtError), ExitStack() as attempt:
+                attempt.enter_context(claimed(root))
+                summaries = _in_subfolders(root, provenances, options)
+                owner.push(attempt.pop_all())
+                return summaries
+    return None
 
 
-def place(
-    jobs: Sequence[Summary], out: StrPath | None, owner: ExitStack, *, batch: bool, overwrite: bool
-) -> list[Summary]:
-    """Each summary with its folder in `out`. In a batch, those finished earlier have `skipped`."""
-    if batch:
-        placed = (
-            _fill(Path(out), jobs, overwrite) if out else _default_batch(jobs, overwrite, owner)
-        )
-    else:
-        name = short_name(jobs[0]["source"])
-        folder = Path(out) if out else owner.enter_context(new_folder(OUTPUTS, name))
-        if not (folder / SUMMARY).exists() and _earlier(folder):
-            raise AdventrtError(
-                f"{folder} holds several sources' results; give --out {folder / name}"
-            )
-        _check_free(folder, overwrite)
-        placed = [jobs[0] | {"out": str(folder)}]
-    folders = {Path(summary["out"]).resolve() for summary in placed}
-    for source in filter(None, (job["source_path"] for job in jobs)):
-        path = Path(source).resolve()
+def _check_sources_are_outside(summaries: Sequence[Summary]) -> None:
+    folders = {summary.folder.resolve() for summary in summaries}
+    for source in filter(None, (summary.provenance.source_path for summary in summaries)):
+        path = path_and_part(source)[0].resolve()
         if any(x.name in CONTENTS and x.parent in folders for x in (path, *path.parents)):
             raise AdventrtError(f"{source} would be overwritten; choose another --out")
-    return placed

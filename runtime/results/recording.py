@@ -1,45 +1,50 @@
 """One source into one folder of results."""
 
-from collections.abc import Callable, Collection
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 from time import perf_counter
 
 from rich.progress import Progress
 
-from ...cpp_ops.arguments import INVALID_LABEL
 from ...cpp_ops.device import DeviceError
+from ..bundle import SEGMENT
+from ..camera import Camera
+from ..compute.hot_path import Sink, deliver
 from ..compute.overlay import OverlayLayout
 from ..console import log, progress
 from ..errors import AdventrtError, reason
-from ..files import StrPath, clear_output
-from ..media.addresses import shown
+from ..files import StrPath, claimed
+from ..frames import Frame
 from ..media.codecs import SOFTWARE, Codecs
-from ..media.sources import open_any
+from ..media.sources import Source, open_any
+from ..monitor.alarm import ShiftAlarm
 from ..predictor import Predictor
-from ..result_files import BAG, CONTENTS, MAPS, REPORT, SEGMENTS
+from ..result_files import CONTENTS
+from .earlier_results import check_replaceable, make_room
+from .encoding import Encoded, Plan
 from .events import EventLog
-from .outputs import Encoded, OutputFolder, OutputPlan
-from .summary_file import Summary, write_summary
+from .options import Options
+from .segments import Segments
+from .sinks import kinds_in
+from .summary_file import RunningSummary, Summary
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """Those of `infer`'s that say what to write."""
+@dataclass(frozen=True)
+class Job:
+    name: StrPath
+    """As it is opened, so it may hold a password."""
+    summary: Summary
+    camera: Camera | None = None
 
-    kinds: Collection[str]
-    max_frames: int | None = None
-    segment: float | None = None
-    patience: float | None = None
-    show: bool = False
-
-
-def failure_of(error: Exception, summary: Summary) -> str:
-    if isinstance(error, AdventrtError | DeviceError):
-        return str(error)
-    return f"{summary['source']} into {summary['out']}: {reason(error)}"
+    def fail(self, error: Exception) -> None:
+        summary = self.summary
+        if isinstance(error, AdventrtError | DeviceError):
+            summary.outcome.error = str(error)
+        else:
+            source = summary.provenance.source
+            summary.outcome.error = f"{source} into {summary.folder}: {reason(error)}"
 
 
 @dataclass(frozen=True)
@@ -49,107 +54,109 @@ class Recorder:
     predictor: Predictor
     options: Options
     codecs: Codecs = SOFTWARE
-    stop: Callable[[], bool] = bool
+    stop: Callable[[], bool] | None = None
     display: Progress | None = None
 
-    def record(
-        self, name: StrPath, summary: Summary, watch: Callable[[Encoded], object] = id
-    ) -> None:
-        """Replace the results in `summary["out"]`. The summary is kept true even if this raises."""
-        started, path, options = perf_counter(), Path(summary["out"]), self.options
-        bundle, kinds = self.predictor.bundle, options.kinds
+    def record(self, job: Job, viewers: Sequence[Sink[Encoded]] = ()) -> None:
+        """Replace the results in the job's folder. Its summary stays true even if this raises.
+
+        `viewers` get each frame once its files have it, and are left open.
+        """
+        started, summary, options = perf_counter(), job.summary, self.options
         with ExitStack() as owner:
-            source = open_any(name, self.codecs, options.patience, self.stop)
+            if options.batch:  # another run may have been given this subfolder since it was chosen
+                owner.enter_context(claimed(summary.folder))
+                check_replaceable(summary, options)
+            source = open_any(job.name, self.codecs, options.patience, self.stop)
             owner.callback(source.close)
             frames = islice(source.frames(keep_yuv=True), options.max_frames)
             if (first := next(frames, None)) is None:
                 return
             total = min(filter(None, (source.expected_frames, options.max_frames)), default=None)
-            drawn = options.show or "video" in kinds or "report" in kinds
-            layout = OverlayLayout.of(bundle, first) if drawn else None
-            still = first.file is not None and total == 1
-            plan = OutputPlan(
-                self.predictor, kinds, layout, source.rate, self.codecs.encoder, still
-            )
-            clear_output(path, CONTENTS)
-            write_summary(path, summary)
-            output = _Segments(path, plan, options.segment)
-            events = EventLog(path, bundle.baseline, summary["source"]) if bundle.baseline else None
-            report = None
-            if "report" in kinds:
-                from .report import Report
-
-                report = Report(bundle)
-
-            @owner.callback
-            def summarise() -> None:
-                seconds = perf_counter() - started
-                summary.update(
-                    seconds=seconds, fps=summary["frames"] / seconds, damage=source.damage
-                )
-                summary["files"] = [name for name in CONTENTS if (path / name).exists()]
-                write_summary(path, summary)
-
-            maps = any(kind in kinds for kind in (*MAPS, BAG))
+            plan = self._plan(summary, source, first, total)
             results = self.predictor.process_all(
-                chain([first], frames), plan.encode, layout, maps=maps, source=source
+                chain([first], frames),
+                plan.encode,
+                plan.layout,
+                maps=bool(plan.pngs),
+                source=source,
+                camera=job.camera,
             )
-            advance = owner.enter_context(progress(path.name, total, display=self.display))
-            try:
-                with closing(output), closing(results):
-                    for encoded in results:
-                        if events:
-                            events.update(encoded.result, encoded.record)
-                        output.write(encoded)
-                        if report:
-                            report.add(encoded)
-                        self._count(encoded, summary)
-                        watch(encoded)
-                        advance()
-                        if self.stop():
-                            break
-            finally:
-                if events:
-                    events.save()
-                    summary["events"] = len(events.events())
-                if report and summary["frames"]:
-                    report.write(path / REPORT, summary, events.events() if events else None)
-            summary["complete"] = not self.stop()
-        if invalid := summary.get("invalid_frames"):
-            log.warning(f"{shown(name)}: a network's output was not finite on {invalid} frames")
+            make_room(summary)
+            owner.enter_context(self._summarised(summary, source, started))
+            advance = owner.enter_context(progress(summary.folder.name, total, 0, self.display))
+            with _opened_sinks(plan, advance) as sinks, closing(results):
+                deliver(results, [*sinks, *viewers], self.stop)
+            summary.outcome.complete = not (self.stop and self.stop())
+        if invalid := summary.outcome.invalid_frames:
+            name = summary.provenance.source
+            log.warning(f"{name}: a network's output was not finite on {invalid} frames")
 
-    def _count(self, encoded: Encoded, summary: Summary) -> None:
-        result = encoded.result
-        counts: dict[str, float] = {"frames": 1}
-        if result.label_shares[INVALID_LABEL] or (self.predictor.detector and result.boxes is None):
-            counts["invalid_frames"] = 1
-        if result.latency is not None:
-            counts |= {
-                "dropped": result.dropped,
-                "gaps": bool(result.gap),
-                "gap_seconds": result.gap,
-            }
-        summary.update({key: summary.get(key, 0) + value for key, value in counts.items()})
+    def _plan(self, summary: Summary, source: Source, first: Frame, total: int | None) -> Plan:
+        bundle, kinds = self.predictor.bundle, kinds_in(self.options.save)
+        has_maps = SEGMENT in self.predictor.bundles
+        draws = self.options.show or any(kind.draws for kind in kinds)
+        return Plan(
+            predictor=self.predictor,
+            options=self.options,
+            summary=summary,
+            alarm=ShiftAlarm(bundle.baseline) if has_maps and bundle.baseline else None,
+            pngs={png for kind in kinds for png in kind.pngs if has_maps},
+            layout=OverlayLayout.of(bundle, first) if draws else None,
+            rate=source.rate,
+            encoder=self.codecs.encoder,
+            is_one_image=first.file is not None and total == 1,
+        )
+
+    @contextmanager
+    def _summarised(self, summary: Summary, source: Source, started: float) -> Iterator[None]:
+        outcome, predictor = summary.outcome, self.predictor
+        outcome.device, outcome.backend = predictor.device, predictor.backend
+        outcome.precision = predictor.precision
+        try:
+            yield
+        finally:
+            outcome.seconds = perf_counter() - started
+            outcome.fps, outcome.damage = outcome.frames / outcome.seconds, source.damage
+            outcome.files = [name for name in CONTENTS if (summary.folder / name).exists()]
+            summary.save()
 
 
-class _Segments:
-    """One folder; or, with a length, a numbered one for each stretch of that many seconds."""
+@contextmanager
+def _opened_sinks(plan: Plan, advance: Callable[[], None]) -> Iterator[list[Sink[Encoded]]]:
+    """In the order in which they must see a frame."""
+    summary = plan.summary
+    with ExitStack() as owner:
 
-    def __init__(self, path: Path, plan: OutputPlan, seconds: float | None) -> None:
-        self._path, self._plan, self._seconds = path, plan, seconds
-        self._folder = None if seconds else OutputFolder(path, plan)
-        self._number = -1
+        def opened(sink: Sink[Encoded]) -> Sink[Encoded]:
+            return owner.enter_context(closing(sink))
+
+        running_summary = opened(RunningSummary(summary))  # first: it shows whose the folder is
+        sinks = [opened(EventLog(summary, plan.alarm))] if plan.alarm else []
+        sinks.append(opened(Segments(summary.folder, plan)))
+        for kind in kinds_in(plan.options.save):
+            if not kind.by_segment:
+                sinks.append(opened(kind.load()(summary.folder, plan)))
+        yield [*sinks, _Counter(plan, advance), running_summary]
+
+
+@dataclass(frozen=True)
+class _Counter:
+    """The sink that counts, for the summary and the progress bar."""
+
+    plan: Plan
+    advance: Callable[[], None]
 
     def write(self, encoded: Encoded) -> None:
-        time = encoded.result.time
-        if self._seconds and (number := int(time / self._seconds + 1e-6)) > self._number:
-            self.close()
-            self._number = number
-            self._folder = OutputFolder(self._path / SEGMENTS / f"{number:06d}", self._plan, time)
-        assert self._folder
-        self._folder.write(encoded)
+        result, outcome = encoded.result, self.plan.summary.outcome
+        outcome.frames += 1
+        if result.invalid_share or (self.plan.predictor.detector and result.boxes is None):
+            outcome.invalid_frames = (outcome.invalid_frames or 0) + 1
+        if result.latency is not None:
+            outcome.dropped = (outcome.dropped or 0) + result.dropped
+            outcome.gaps = (outcome.gaps or 0) + bool(result.gap)
+            outcome.gap_seconds = (outcome.gap_seconds or 0) + result.gap
+        self.advance()
 
     def close(self) -> None:
-        folder, self._folder = self._folder, None
-        if folder:
-            folder.close()
+        """It holds nothing."""

@@ -117,6 +117,18 @@ def test_sources_with_one_name_get_a_folder_each(bundle, clip):
     assert (len(lines("out/clip")), len(lines("out/clip-2"))) == (12, 1)
 
 
+def test_lines_say_which_results_were_carried_and_masked_pixels_are_not_invalid(bundle, clip):
+    Path("camera.toml").write_text("crop = [0, 0, 320, 90]")
+    report = infer(clip, model=bundle, out="out", every=3, camera="camera.toml", device="cpu")
+    assert [line["carried"] for line in lines("out")] == [False, True, True] * 4
+    for line in lines("out"):
+        assert "invalid_share" not in line
+        assert sum(line["class_shares"].values()) == pytest.approx(1, abs=1e-5)
+    summary = json.loads(Path("out/summary.json").read_text())
+    assert summary == {"format": 1} | report["sources"][0] and "invalid_frames" not in summary
+    assert (summary["backend"], summary["precision"]) == ("onnxruntime", "fp32")
+
+
 def test_output_that_is_not_finite_is_reported(clip):
     tiny_bundle("broken", [np.eye(3) * 3e38, np.eye(3)])
     infer(clip, model="broken", out="out", max_frames=1, device="cpu")
@@ -134,7 +146,8 @@ def test_a_stopped_run_leaves_a_playable_video_and_whole_lines(bundle, long_clip
         assert b"Traceback" not in process.communicate()[1]
     written, playable = len(lines("out")), len(decoded("out/overlay.mp4"))
     assert 150 < written < 6000
-    assert json.loads(Path("out/summary.json").read_text())["complete"] is False
+    summary = json.loads(Path("out/summary.json").read_text())
+    assert summary["complete"] is False and written - 1 <= summary["frames"] <= written
     if number == signal.SIGKILL:
         assert playable >= written - 60
     else:

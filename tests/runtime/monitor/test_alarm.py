@@ -13,7 +13,7 @@ from reading import lines
 from adventrt.export import export
 from adventrt.runtime import Predictor, ShiftAlarm, infer
 from adventrt.runtime.baseline import Baseline
-from adventrt.runtime.frames import Frame, Size
+from adventrt.runtime.frames import Frame, Result, Size
 from adventrt.runtime.media.sources import open_source
 from adventrt.runtime.monitor.statistics import THUMBNAIL, measure_thumbnails
 from adventrt.train.data.streets import drive
@@ -72,7 +72,7 @@ CLEAR, FOGGY, BLACK = map(statistics_of, (FRAMES[0], fog(FRAMES[0]), 0 * FRAMES[
 def events_of(frames):
     alarm = ShiftAlarm(Baseline.of_statistics([CLEAR]))
     for index, statistics in enumerate(frames):
-        alarm.update(Frame(FRAMES[0], index, index / 25).result(None, None, None, {}, statistics))
+        alarm.update(Result(index, index / 25, None, THUMBNAIL, None, None, statistics=statistics))
     return alarm.events
 
 

@@ -1,9 +1,11 @@
+import errno
 import io
 import json
 import os
 import resource
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from http.client import HTTPConnection
 from pathlib import Path
@@ -38,7 +40,7 @@ def test_an_independent_reader_finds_labels_entropy_and_boxes_in_the_bag(bundle,
     models = {"model": bundle, "detector": tiny_detector("detector"), "device": "cpu"}
     infer(clip, out="out", save="bag", **models)
     found = messages("out/bag/bag.mcap")
-    assert [x.class_name for x in found["classes"][0].class_map] == ["red", "green", "blue"]
+    assert [x.class_name for x in found["label_info"][0].class_map] == ["red", "green", "blue"]
     with Predictor(**models) as predictor:
         for index, result in enumerate(predictor.stream(clip)):
             labels, entropy = (found[f"{kind}/compressed"][index] for kind in ("labels", "entropy"))
@@ -90,6 +92,41 @@ def test_json_lines_go_to_standard_output_until_their_reader_leaves(bundle, clip
     assert (
         process.returncode == 130 and len(decoded("long/overlay.mp4")) == len(lines("long")) < 6000
     )
+
+
+def test_sigterm_ends_a_run_whose_lines_nobody_reads(bundle, long_clip):
+    command = [*CLI, "infer", long_clip, "--model", bundle, "--out", "out", "--jsonl"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, pipesize=4096) as process:
+        try:
+            wait_until(lambda: len(lines("out")) > 1)
+            process.terminate()
+            assert process.wait(30) == 130
+        finally:
+            process.kill()
+        assert all(map(json.loads, process.stdout))
+    assert len(decoded("out/overlay.mp4")) == len(lines("out")) < 100
+
+
+def test_the_results_are_on_the_disk_before_they_are_called_complete(bundle, clip, monkeypatch):
+    synced = {}
+
+    def slow_sync(path):
+        time.sleep(0.01)
+        is_complete = json.loads(Path("out/summary.json").read_text())["complete"]
+        synced[path] = path.stat().st_size, is_complete
+
+    monkeypatch.setattr("adventrt.runtime.results.syncing.sync", slow_sync)
+    infer(clip, model=bundle, out="out", segment=0.3)
+    files = list(Path("out/segments").glob("*/*"))
+    assert len(files) == 4 and all(synced[x] == (x.stat().st_size, False) for x in files)
+
+    def failing_sync(path):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr("adventrt.runtime.results.syncing.sync", failing_sync)
+    with pytest.raises(AdventrtError, match="Input/output error"):
+        infer(clip, model=bundle, out="out", overwrite=True)
+    assert not json.loads(Path("out/summary.json").read_text())["complete"]
 
 
 def test_several_files_advance_together(bundle, long_clip):
@@ -191,13 +228,13 @@ def test_a_hardware_codec_is_used_only_if_it_passes_its_trial_and_is_named(
         monkeypatch.setitem(codecs.ENCODERS, name, options)
     monkeypatch.setattr(codecs, "ENCODERS", {"libx264rgb": {}, "h264": {}})
     monkeypatch.setattr(
-        "adventrt.runtime.commands.inference.best_codecs", codecs.best_codecs.__wrapped__
+        "adventrt.runtime.commands.side_by_side.best_codecs", codecs.best_codecs.__wrapped__
     )
     assert infer(clip, model=bundle, out="out")["codecs"]["encoder"] == "h264"
     assert "encoder: h264" in caplog.text and len(decoded("out/overlay.mp4")) == 12
     assert infer(clip, model=bundle, software_codecs=True)["codecs"] == codecs.SOFTWARE._asdict()
     monkeypatch.setattr(
-        "adventrt.runtime.commands.inference.best_codecs",
+        "adventrt.runtime.commands.side_by_side.best_codecs",
         lambda: codecs.Codecs(encoder="libx264rgb"),
     )
     infer(clip, model=bundle, out="past")
