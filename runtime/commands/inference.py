@@ -1,6 +1,7 @@
 """`infer`: sources in, folders of results out, side by side on one loaded model."""
 
 from collections.abc import Collection, Sequence
+from importlib.util import find_spec
 from typing import Any, TextIO
 
 from ..bundle import SEGMENT, Bundle, newest_bundle
@@ -11,14 +12,14 @@ from ..errors import AdventrtError
 from ..files import StrPath
 from ..interrupts import terminate_as_interrupt
 from ..media.addresses import aliases_of, is_live, path_and_part
-from ..media.sources import sources_in
+from ..media.sources import is_video, sources_in
 from ..predictor import open_models
 from ..result_files import MAPS
 from ..results.options import ModelSettings, Options
 from ..results.output_folders import placed
 from ..results.provenance import provenances_of
 from ..results.recording import Job
-from ..results.sinks import parse_save
+from ..results.sinks import kinds_in, parse_save
 from .side_by_side import Run, record_here
 
 Cameras = StrPath | Camera | Sequence[StrPath | Camera] | None
@@ -35,7 +36,7 @@ def infer(
     camera: Cameras = None,
     topic: str | Sequence[str] = (),
     out: StrPath | None = None,
-    save: str | Collection[str] = "video",
+    save: str | Collection[str] | None = None,
     max_frames: int | None = None,
     segment: float | None = None,
     patience: float | None = None,
@@ -63,7 +64,7 @@ def infer(
     camera: a camera's TOML profile, as "FILE" or "SOURCE=FILE"; or several of them.
     topic: a bag's image topic to read, or several. By default, every one.
     out: the folder, with a subfolder for each of several sources. By default a new one in outputs/.
-    save: any of video, labels, entropy, bag and report; or none.
+    save: any of video, labels, entropy, bag and report; or none. By default, video.
     max_frames: stop each source after this many.
     segment: cut the output into folders of this many seconds.
     patience: the seconds to wait for a silent live source, or for a Ray cluster to add a machine.
@@ -97,7 +98,7 @@ def infer(
         threads=threads,
     )
     options = Options(
-        save=parse_save(save),
+        save=_kinds_to_save(save, names, show),
         max_frames=max_frames,
         segment=segment,
         patience=patience,
@@ -110,6 +111,26 @@ def infer(
     )
     with terminate_as_interrupt():
         return _run(names, camera, out, ray, settings, options)
+
+
+def _kinds_to_save(
+    save: str | Collection[str] | None, names: Sequence[StrPath], show: bool
+) -> frozenset[str]:
+    """Images and bags need no PyAV, unless their overlay is asked for."""
+    chosen = parse_save("video" if save is None else save)
+    if find_spec("av") is None:
+        wants_overlay = show or (save is not None and any(x.draws for x in kinds_in(chosen)))
+        if wants_overlay or any(map(is_video, names)):
+            raise AdventrtError(
+                "reading a video or drawing the overlay needs PyAV, which is not installed; "
+                "run `pip install av`, or give images and --save labels"
+            )
+        if save is None:
+            log.warning("No overlay video, as PyAV is not installed; --save labels keeps the maps")
+            return frozenset()
+    for kind in kinds_in(chosen):
+        kind.load()  # so that a missing library shows before any work
+    return chosen
 
 
 def _is_batch(given: Sequence[StrPath], names: Sequence[StrPath]) -> bool:

@@ -55,10 +55,19 @@ def _agreement(check: Report) -> str:
     )
 
 
+def _trial(trial: Report) -> str:
+    tried = f"{trial['precision']} on {trial['backend']}"
+    took = "" if trial["ms"] is None else f"{trial['ms']:.1f} ms"
+    return f"{tried:<20}{took:>10}  {trial['outcome']}"
+
+
 def _export(report: Report) -> str:
     receipt = report["receipt"]
     layers = ", ".join(f"{count} {kind}" for kind, count in receipt["layers"].items())
-    lines = [f"Convolutions: {layers}"]
+    if report["precision"] == "bf16":
+        layers += ", which OpenVINO runs in bf16"
+    lines = [*map(_trial, receipt.get("trials", ())), f"Convolutions: {layers}"]
+    lines += receipt.get("notes", {}).values()
     lines += [
         f"{name}: {_agreement(check)}, mean entropy error {check['entropy_error_mean']:.1e}"
         for name, check in receipt["checks"].items()
@@ -75,7 +84,10 @@ def _export(report: Report) -> str:
     if report["engine"]:
         lines.append(f"Engine: {report['engine']}")
     bundle = quote(report["bundle"])
-    return "\n".join([*lines, f"Wrote {bundle}. Next: adventrt infer VIDEO --model {bundle}"])
+    chosen = f" ({report['precision']} on {report['backend']})" if report["backend"] else ""
+    return "\n".join(
+        [*lines, f"Wrote {bundle}{chosen}. Next: adventrt infer VIDEO --model {bundle}"]
+    )
 
 
 def _infer(report: Report) -> str:

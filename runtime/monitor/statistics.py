@@ -66,7 +66,7 @@ def measure_thumbnails(
         weights = counted.astype(np.float32)
         shown = _cell_means(weights)
         sums = np.array([_cell_means(values * weights) for values in maps], np.float32)
-        regions = sums / np.where(shown >= _LEAST_SHOWN, shown, np.float32("nan"))
+        regions = (sums / np.where(shown >= _LEAST_SHOWN, shown, np.nan)).astype(np.float32)
         means = sums.sum((1, 2)) / shown.sum()
     whole = np.array([*means, _black_level(levels, counted)], np.float32)
     return Statistics(regions, whole, _signature(regions[0]))

@@ -37,15 +37,12 @@ KINDS = {
 
 
 def parse_save(save: str | Collection[str]) -> frozenset[str]:
-    """The names in `--save`. A library that one of them lacks shows here, before any work."""
     words = (save if isinstance(save, str) else ",".join(save)).split(",")
     names = frozenset(word.strip().lower() for word in words) - {"", "none"}
     if unknown := sorted(names - set(KINDS)):
         raise AdventrtError(
             f"unknown --save {unknown[0]!r}; choose from {', '.join(KINDS)}, or none"
         )
-    for kind in kinds_in(names):
-        kind.load()
     return names
 
 

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import closing
 from fractions import Fraction
@@ -127,6 +128,19 @@ def test_lines_say_which_results_were_carried_and_masked_pixels_are_not_invalid(
     summary = json.loads(Path("out/summary.json").read_text())
     assert summary == {"format": 1} | report["sources"][0] and "invalid_frames" not in summary
     assert (summary["backend"], summary["precision"]) == ("onnxruntime", "fp32")
+
+
+def test_images_run_with_no_pyav_and_what_needs_it_says_so(bundle, clip, monkeypatch, caplog):
+    Image.fromarray(colour_bars()).save("only.png")
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert infer("only.png", model=bundle)["sources"][0]["files"] == [
+        "frames.jsonl",
+        "summary.json",
+    ]
+    assert "No overlay video" in caplog.text
+    for source, save in (("only.png", "video"), ("only.png", "report"), (clip, "none")):
+        with pytest.raises(AdventrtError, match="PyAV"):
+            infer(source, model=bundle, save=save)
 
 
 def test_output_that_is_not_finite_is_reported(clip):
