@@ -45,7 +45,8 @@ def tests() -> Iterator[Row]:
     command = [sys.executable, "-m", "pytest", "-q", "tests/gpu"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True)
     print(done.stdout, file=sys.stderr)
-    yield "GPU tests", "FAILED " * bool(done.returncode) + done.stdout.splitlines()[-1], "all pass"
+    outcome = done.stdout.splitlines()[-1]
+    yield "GPU tests", f"FAILED: {outcome}" if done.returncode else outcome, "all pass"
 
 
 def kernel(device: Device) -> Iterator[Row]:
@@ -85,12 +86,12 @@ def frames(scratch: Path) -> Iterator[Row]:
             result.cpu()
 
     def streamed(predictor: Predictor) -> None:
-        deque(predictor.process_all([Frame(rgb)] * STREAM, id), 0)
+        deque(predictor.process_all([Frame(rgb)] * STREAM, lambda result: None), maxlen=0)
 
     peer = min(median_ms(partial(eager, half)) for half in (False, True))
     yield "DeepLab-v2 frame, eager PyTorch at its best", f"{peer:.2f} ms", ""
     bundle = export(weights, out=scratch / "bundle", precision="fp16", torch=True)["bundle"]
-    for backend in MODULES:
+    for backend in (name for name, row in BACKENDS.items() if row.on_gpu):
         try:
             predictor = Predictor(bundle, device="cuda", backend=backend)
         except AdventrtError as error:

@@ -71,7 +71,7 @@ def test_infer_labels_a_folder_with_neither_pyav_nor_tensorrt():
         Image.fromarray(colour_bars()).save(f"frames/{index}.png")
     absent = dict.fromkeys(["av", "tensorrt", "tensorrt_rtx", "onnxruntime"])
     code = f"import sys; sys.modules.update({absent}); from adventrt.cli import main; main()"
-    options = ["--model", "bundle", "--backend", "torch", "--save", "labels", "--json"]
+    options = ["--model", "bundle", "--backend", "torch", "--json"]
     command = [sys.executable, "-c", code, "infer", "frames", "--out", "out", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
