@@ -1,7 +1,12 @@
 """Well-known class names, and a colour for any class."""
 
 import colorsys
+import re
+import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
+
+from .console import printable
 
 Colour = tuple[int, int, int]
 
@@ -37,9 +42,21 @@ UNLABELLED = "unlabelled"
 _DRAWN_AS = {"sign": "traffic sign", "vehicle": "car", "pedestrian": "person", "cyclist": "bicycle"}
 
 
+@lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """What two spellings of one class have in common."""
-    return " ".join(name.casefold().replace("_", " ").split())
+    spaced = re.sub(r"_|(?<=\w)-(?=\w)", " ", unicodedata.normalize("NFC", name))
+    return " ".join(spaced.casefold().split())
+
+
+def class_name(text: str) -> str:
+    """A name from a file, as one line that is safe to print and to store."""
+    # A byte order mark or a zero-width space would make two names that look the same.
+    visible = re.sub(r"[\ufeff\u200b]", "", text).encode(errors="backslashreplace").decode()
+    name = printable(" ".join(visible.split()))
+    if not name:
+        raise ValueError("a class has no name")
+    return BACKGROUND if name == "_background_" else name  # as LabelMe spells it
 
 
 def class_colours(names: Sequence[str]) -> tuple[Colour, ...]:

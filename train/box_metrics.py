@@ -1,6 +1,7 @@
 """Detection scores, by pycocotools."""
 
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
@@ -9,14 +10,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.frames import Box
-from .data.labelled import IGNORE, Boxes
+from .data.labelled import DIFFICULT, IGNORE, OBJECT, REGION, Boxes
+
+Entries = list[dict[str, Any]]
+_MOST_BOXES = 100  # of a class in an image
+
+
+def _by_image_and_class(entries: Entries) -> dict[tuple[int, ...], Entries]:
+    groups: dict[tuple[int, ...], Entries] = defaultdict(list)
+    for entry in entries:
+        groups[entry["image_id"], entry["category_id"]].append(entry)
+    return groups
+
+
+def _overlaps(found: Entries, truth: Entries) -> Any:
+    """By found box, best first, and true box. A region counts the share of a box that is in it.
+
+    As in Pascal VOC's devkit, a difficult object counts by IoU, and takes the boxes that overlap
+    it more than they overlap any other object.
+    """
+    from pycocotools import mask
+
+    if not found or not truth:
+        return []
+    best = sorted(found, key=lambda entry: -entry["score"])[:_MOST_BOXES]
+    roles = np.array([entry["role"] for entry in truth])
+    is_region = (roles == REGION).astype(int).tolist()
+    overlaps = mask.iou([x["bbox"] for x in best], [x["bbox"] for x in truth], is_region)
+    nearest = roles[np.where(roles == REGION, -1, overlaps).argmax(1)]
+    overlaps[np.ix_(nearest == DIFFICULT, roles == OBJECT)] = 0
+    overlaps[np.ix_(nearest == OBJECT, roles == DIFFICULT)] = 0
+    return overlaps
 
 
 class BoxScores:
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes, self.frames = classes, 0
-        self._truth: list[dict[str, Any]] = []
-        self._found: list[dict[str, Any]] = []
+        self._truth: Entries = []
+        self._found: Entries = []
 
     def _entry(self, xyxy: Sequence[float], label: int, **more: float) -> dict[str, Any]:
         left, top, right, bottom = xyxy
@@ -35,9 +66,11 @@ class BoxScores:
         """`lacking` is true for the classes that this frame's set does not label."""
         if lacking is not None:
             found = [box for box in found if not lacking[box.label]]
-        for *xyxy, label, ignored in truth.tolist():
+        for *xyxy, label, role in truth.tolist():
             labels = range(len(self.classes)) if label == IGNORE else [int(label)]
-            self._truth += [self._entry(xyxy, each, iscrowd=int(ignored)) for each in labels]
+            # To pycocotools, a crowd need not be found, and what matches it does not count.
+            crowd = int(role != OBJECT)
+            self._truth += [self._entry(xyxy, each, iscrowd=crowd, role=role) for each in labels]
         self._found += [self._entry(box.xyxy, box.label, score=box.score) for box in found]
         self.frames += 1
 
@@ -56,7 +89,9 @@ class BoxScores:
                 }
                 coco.createIndex()
             scoring = COCOeval(*sets, "bbox")
-            scoring.params.areaRng, scoring.params.maxDets = [[0, np.inf]], [100]
+            scoring.params.areaRng, scoring.params.maxDets = [[0, np.inf]], [_MOST_BOXES]
+            truth, found = map(_by_image_and_class, (self._truth, self._found))
+            scoring.computeIoU = lambda *key: _overlaps(found[key], truth[key])
             scoring.evaluate()
             scoring.accumulate()
         return scoring.eval["precision"][..., 0, 0]

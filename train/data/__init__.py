@@ -8,10 +8,10 @@ from ...runtime.bundle import DETECT
 from ...runtime.camera import Camera
 from ...runtime.errors import AdventrtError
 from ...runtime.files import StrPath
-from . import box_layouts
 from .labelled import AnySet, BoxSet, MaskSet
-from .layouts import open_labelled, public_images
+from .layouts import find_listing
 from .merging import merged
+from .reading import read_box_set, read_mask_set
 
 Names = StrPath | Sequence[StrPath]
 Cameras = Sequence[Camera | None]
@@ -33,18 +33,18 @@ def open_data(
 
 def open_masks(names: Names, split: str = "val", only: str = "*", cameras: Cameras = ()) -> MaskSet:
     """`open_data` for a segmenter."""
-    return _together([open_labelled(name, split, only) for name in _listed(names)], cameras)
+    return _together([read_mask_set(name, split, only) for name in _listed(names)], cameras)
 
 
 def open_boxes(names: Names, split: str = "val", only: str = "*", cameras: Cameras = ()) -> BoxSet:
     """`open_data` for a detector."""
-    return _together([box_layouts.open_boxes(x, split, only) for x in _listed(names)], cameras)
+    return _together([read_box_set(name, split, only) for name in _listed(names)], cameras)
 
 
 def target_images(name: StrPath, split: str = "train") -> list[Path] | None:
     """The images of a data set's split, as unlabelled footage; None if `name` is no data set."""
-    found = public_images(name, split)
-    return found[2] if found else None
+    listing = find_listing(name, None, split)
+    return list(listing.labels) if listing else None
 
 
 def _listed(names: Names) -> Sequence[StrPath]:

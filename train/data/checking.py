@@ -1,17 +1,19 @@
 """Checking a labelled set before the first step, and counting its classes on the way."""
 
 import hashlib
+import pickle
 from contextlib import suppress
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.console import progress
+from ...runtime.classes import class_key
+from ...runtime.console import log, progress
 from ...runtime.errors import AdventrtError
 from ...runtime.files import atomic, user_cache
 from ...runtime.workers import mapped
-from .labelled import BoxSet, MaskSet
+from .labelled import OBJECT, BoxSet, MaskSet
 
 _WORTH_CACHING = 1000  # images
 
@@ -32,7 +34,7 @@ def _scan(data: MaskSet) -> NDArray[np.int64]:
 
 
 def _count_boxes(data: BoxSet) -> NDArray[np.int64]:
-    labels = (boxes[boxes[:, 5] == 0, 4].astype(int) for boxes in data.boxes)
+    labels = (boxes[boxes[:, 5] == OBJECT, 4].astype(int) for boxes in data.boxes)
     counts = np.stack([np.bincount(x, minlength=len(data.classes)) for x in labels])
     if not counts.any():
         raise AdventrtError(f"{data.name} holds no box; check its labels")
@@ -45,17 +47,29 @@ def _fingerprint(data: MaskSet) -> str:
     for frame in data.frames:
         stats = [(x.st_size, x.st_mtime_ns) for x in (frame.image.stat(), frame.labels.file.stat())]
         camera = frame.camera and cameras[frame.camera]
-        digest.update(ascii((frame.image, frame.labels, frame.classes, camera, stats)).encode())
+        digest.update(pickle.dumps((str(frame.image), frame.labels, frame.classes, camera, stats)))
     return digest.hexdigest()
 
 
 def count_labels(data: MaskSet | BoxSet) -> NDArray[np.int64]:
     """Pixels or boxes, by image and class. Every mask and every image's header is read.
 
-    A large set's answer is cached until one of its files changes.
+    A listed class that is nowhere to be seen is named.
     """
-    if isinstance(data, BoxSet):  # checked when it was opened
-        return _count_boxes(data)
+    counts = _count_boxes(data) if isinstance(data, BoxSet) else _count_pixels(data)
+    listed = {class_key(name) for own in {x.classes for x in data.frames} for name in own}
+    unseen = [name for name, total in zip(data.classes, counts.sum(0), strict=True) if not total]
+    if unseen := [name for name in unseen if class_key(name) in listed]:
+        unit = "box" if isinstance(data, BoxSet) else "pixel"
+        log.warning(
+            f"{data.name} has no {unit} of {', '.join(unseen)}; if it should, check that "
+            "its list of classes is in the order of the ids"
+        )
+    return counts
+
+
+def _count_pixels(data: MaskSet) -> NDArray[np.int64]:
+    """A large set's answer is cached until one of its files changes."""
     if len(data) < _WORTH_CACHING:
         return _scan(data)
     cached = user_cache() / "labels" / f"{_fingerprint(data)}.npy"

@@ -14,7 +14,7 @@ from ...cpp_ops.plans import Shape
 from ...runtime.camera import Camera
 from ...runtime.classes import BACKGROUND, class_key
 from ...runtime.errors import AdventrtError
-from ...runtime.frames import Rgb
+from ...runtime.frames import Rgb, is_same_view
 from ...runtime.media.images import image_shape, read_rgb
 
 IGNORE = 255
@@ -30,7 +30,7 @@ _LEAST_VISIBLE = 0.3  # of a box that a camera's profile cuts; with less, it is 
 
 def check_same_view(image: Path, shape: Sequence[int], mask_shape: Sequence[int]) -> None:
     """An image and its mask may differ in size, as some of GTA5's do, but not in aspect."""
-    if abs(np.log(shape[1] * mask_shape[0] / (shape[0] * mask_shape[1]))) > 0.05:
+    if not is_same_view(shape, mask_shape):
         raise AdventrtError(
             f"{image} is {shape[1]}x{shape[0]} and its labels are "
             f"{mask_shape[1]}x{mask_shape[0]}; they must show the same view"
@@ -38,7 +38,7 @@ def check_same_view(image: Path, shape: Sequence[int], mask_shape: Sequence[int]
 
 
 class MaskSource(Protocol):
-    """A frame's mask, in the ids of its own set. Its repr must say how, as it keys a cache."""
+    """A frame's mask, in the ids of its own set. It must pickle, which also keys a cache."""
 
     @property
     def file(self) -> Path: ...

@@ -1,12 +1,27 @@
-"""The small text files that people type: lists of classes, and boxes."""
+"""Reading the text files that hold labels, with errors that say where."""
 
-from collections import Counter
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
-from ...cpp_ops.arguments import MAX_CLASSES
-from ...runtime.classes import class_key
-from ...runtime.errors import AdventrtError
+from ...runtime.errors import AdventrtError, reason
+
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, SyntaxError)
+
+
+@contextmanager
+def parsing(place: object, expected: str) -> Iterator[None]:
+    """Whatever a file's contents make the block raise becomes a message that names `place`."""
+    try:
+        yield
+    except RecursionError:
+        raise AdventrtError(f"{place} is not {expected} (it is nested too deeply)") from None
+    except _FAULTS as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
+        raise AdventrtError(f"{place} is not {expected} ({why}); mend it") from error
 
 
 def read_text(path: Path) -> str:
@@ -17,19 +32,25 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> dict[int, str]:
-    """By line number, without blank lines or stray spaces."""
-    lines = (" ".join(line.split()) for line in read_text(path).splitlines())
+    """By line number, without blank lines or spaces at the ends."""
+    # Not `splitlines`, which would also break a line at a form feed, and so shift every id.
+    lines = (line.strip() for line in read_text(path).split("\n"))
     return {number: line for number, line in enumerate(lines, 1) if line}
 
 
-def checked_classes(
-    names: Sequence[str], origin: object, fewest: int = 2, most: int = MAX_CLASSES
-) -> tuple[str, ...]:
-    if not fewest <= len(names) <= most:
-        raise AdventrtError(
-            f"{origin} names {len(names)} classes; list {fewest} to {most}, one a line"
-        )
-    name, count = Counter(map(class_key, names)).most_common(1)[0]
-    if count > 1:
-        raise AdventrtError(f"{origin} names {name!r} {count} times; give each id its own name")
-    return tuple(names)
+def load_json(path: Path) -> Any:
+    return json.loads(read_text(path))
+
+
+def load_xml(path: Path) -> ElementTree.Element:
+    return ElementTree.fromstring(path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip())
+
+
+def load_yaml(path: Path) -> Any:
+    """Every value stays text, so that a class may be called `no` or `007`."""
+    import yaml
+
+    try:
+        return yaml.load(read_text(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from error
