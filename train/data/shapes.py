@@ -38,7 +38,10 @@ def decoded_rle(rle: Any) -> NDArray[np.bool_]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of its own use of NumPy
-        return np.asarray(mask.decode(rle), bool)
+        covered = np.asarray(mask.decode(rle), bool)
+    if np.count_nonzero(covered) != mask.area(rle):  # past the last run, it leaves what was there
+        raise ValueError("its runs do not fill its size")
+    return covered
 
 
 @dataclass(frozen=True)

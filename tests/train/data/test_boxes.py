@@ -12,9 +12,10 @@ from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Box, Size
 from adventrt.train import evaluate
 from adventrt.train.box_metrics import BoxScores
+from adventrt.train.data import open_boxes
 from adventrt.train.data.augment import random_view
-from adventrt.train.data.box_layouts import open_boxes
 from adventrt.train.data.checking import count_labels
+from adventrt.train.data.labelled import DIFFICULT, OBJECT
 
 FORMATS = ("voc", "yolo", "kitti", "coco")
 SIDES = ("xmin", "ymin", "xmax", "ymax")
@@ -180,7 +181,7 @@ def test_boxes_drawn_on_a_larger_copy_are_scaled():
     thing = f"<object><name>bus</name><difficult>1</difficult><bndbox>{corners}</bndbox></object>"
     size = "<size><width>200</width><height>100</height></size>"
     data = one_image("a.xml", f"<annotation>{size}{thing}</annotation>")
-    assert data.boxes[0].tolist() == [[10, 10, 30, 40, 1, 1]]
+    assert data.boxes[0].tolist() == [[10, 10, 30, 40, 1, DIFFICULT]]
 
 
 def test_cityscapes_instances_give_their_extents_in_fog_too():
@@ -233,3 +234,34 @@ def test_ap_counts_a_false_box_and_excuses_one_in_a_region_to_ignore():
     assert report["ap50"] == {"car": pytest.approx((51 + 50 * 2 / 3) / 101), "bus": None}
     assert report["map"] == pytest.approx((report["map50"] + 51 / 101) / 2)
     assert report["boxes"] == {"car": 2, "bus": 0}
+
+
+@pytest.mark.parametrize(
+    ("spots", "ap50"),
+    [
+        ([(50, 0, 90, 40), (51, 0, 90, 40)], 1),  # neither match counts, not even a second
+        ([(60, 5, 70, 15)], 0.5),  # inside it is no excuse, as it would be in a crowd
+    ],
+)
+def test_a_difficult_object_is_scored_as_in_the_voc_devkit(spots, ap50):
+    truth = np.float32([[0, 0, 10, 10, 0, OBJECT], [50, 0, 90, 40, 0, DIFFICULT]])
+    scores = BoxScores(["car"])
+    found = [Box(0, "car", 0.9, 0, xyxy) for xyxy in spots]
+    scores.add(truth, [*found, Box(0, "car", 0.5, 0, (0, 0, 10, 10))])
+    assert (scores.report()["map50"], scores.report()["boxes"]) == (pytest.approx(ap50), {"car": 1})
+
+
+def test_a_box_nearest_to_a_difficult_object_earns_nothing_from_its_neighbour():
+    scores = BoxScores(["car"])
+    truth = np.float32([[0, 0, 10, 10, 0, OBJECT], [2, 0, 12, 10, 0, DIFFICULT]])
+    scores.add(truth, [Box(0, "car", 0.9, 0, (2, 0, 12, 10))])
+    assert scores.report()["map50"] == 0
+
+
+def test_a_class_that_a_frame_s_set_lacks_is_not_scored_there():
+    scores = BoxScores(["car"])
+    scores.add(
+        np.zeros((0, 6), np.float32), [Box(0, "car", 0.9, 0, (0, 0, 9, 9))], np.array([True])
+    )
+    scores.add(np.float32([[0, 0, 9, 9, 0, OBJECT]]), [Box(0, "car", 0.5, 0, (0, 0, 9, 9))])
+    assert scores.report()["map50"] == pytest.approx(1)

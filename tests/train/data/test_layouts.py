@@ -8,9 +8,7 @@ import pytest
 from PIL import Image
 
 from adventrt.runtime import AdventrtError
-from adventrt.runtime.frames import Size
-from adventrt.train.data.footage import gather_footage
-from adventrt.train.data.layouts import open_labelled
+from adventrt.train.data import open_masks, target_images
 
 CITY_MASK = "gtFine/train/ulm/a_gtFine_labelIds.png"
 FOGGY = "leftImg8bit_foggy/train/ulm/a_leftImg8bit_foggy_beta_{}.png"
@@ -51,6 +49,27 @@ def write(path, array=None, mode="grey"):
             "grey",
             [0, 10, 11, 255],
         ),
+        (
+            "@val",
+            "rgb_anon/val/night/GOPR0356/a_rgb_anon.png",
+            "gt/val/night/GOPR0356/a_gt_labelTrainIds.png",
+            "grey",
+            [0, 10, 11, 255],
+        ),
+        (
+            "@test",
+            "leftImg8bit/test/night/a_leftImg8bit.png",
+            "gtCoarse_daytime_trainvaltest/test/night/a_gtCoarse_labelTrainIds.png",
+            "grey",
+            [0, 10, 11, 255],
+        ),
+        (
+            "",
+            "NightCity-images/images/train/Chicago_0001.png",
+            "NightCity-label/label/train/Chicago_0001_labelIds.png",
+            "grey",
+            [7, 23, 24, 0],
+        ),
         ("", "train/a.png", "trainannot/a.png", "grey", [3, 0, 9, 11]),
         ("@carla-0.9.13", "images/a.png", "labels/a.png", "uint8", [6, 13, 4, 0]),
         ("@CARLA-0.9.14", "images/a.png", "labels/a.png", "uint8", [24, 11, 12, 0]),
@@ -59,7 +78,7 @@ def write(path, array=None, mode="grey"):
 def test_each_layout_gives_road_sky_a_person_and_an_ignored_pixel(words, image, mask, mode, codes):
     write(image)
     write(mask, codes, mode)
-    data = open_labelled(f"set{words}", "train")
+    data = open_masks(f"set{words}", "train")
     *named, ignored = data.read(0)[1][0]
     names = [data.classes[index].replace("pedestrian", "person") for index in named]
     assert (len(data), names, ignored) == (1, ["road", "sky", "person"], 255)
@@ -69,13 +88,9 @@ def test_a_real_cityscapes_frame_gives_its_train_ids(shared):
     root = shared / "data/cityscapes-sample"
     expected = Image.open(next(root.rglob("*labelTrainIds.png")))
     # The sample's two masks were shrunk separately, so a few edge pixels differ.
-    assert (open_labelled(root).read(0)[1] == expected).mean() > 0.995
+    assert (open_masks(root).read(0)[1] == expected).mean() > 0.995
     with pytest.raises(AdventrtError, match="@val"):
-        open_labelled(root, "train")
-
-
-def footage(name):
-    return gather_footage([name], Path("cache"), size=Size(64, 64), resize_filter="bilinear", fps=1)
+        open_masks(root, "train")
 
 
 def test_a_public_target_is_one_part_s_images_and_needs_no_labels():
@@ -92,16 +107,25 @@ def test_a_public_target_is_one_part_s_images_and_needs_no_labels():
         ("@foggy", "0.02.png"),
         ("@foggy,0.01", "0.01.png"),
     ):
-        (file,) = footage(f"set{words}")
+        (file,) = target_images(f"set{words}")
         assert expected in file.name
     with pytest.raises(AdventrtError, match=r"unknown 'rain'.*'foggy'"):
-        footage("set@rain")
+        target_images("set@rain")
 
 
 def test_acdc_s_clear_weather_references_are_left_out():
     for part in ("fog/train", "fog/train_ref", "snow/train"):
         write(f"rgb_anon/{part}/s/a_rgb_anon.png")
-    assert (len(footage("set")), len(footage("set@snow"))) == (2, 1)
+    assert (len(target_images("set")), len(target_images("set@snow"))) == (2, 1)
+
+
+def test_dark_zurich_s_target_is_its_training_nights():
+    for part in ("train/night", "train/twilight", "train/day", "val/night", "val_ref/day"):
+        write(f"rgb_anon/{part}/GOPR0351/a_rgb_anon.png")
+    for words, part in (("", "train/night"), ("@twilight", "train/twilight")):
+        assert target_images(f"set{words}") == [
+            Path(f"set/rgb_anon/{part}/GOPR0351/a_rgb_anon.png")
+        ]
 
 
 def test_gta5_is_known_by_its_size_and_its_bad_frames_are_skipped():
@@ -109,12 +133,12 @@ def test_gta5_is_known_by_its_size_and_its_bad_frames_are_skipped():
         write(f"images/{stem}.png")
         write(f"labels/{stem}.png")
     with pytest.raises(AdventrtError, match=r"classes\.txt does not exist.*carla"):
-        open_labelled("set")
+        open_masks("set")
     Image.new("RGB", (1914, 1052)).save("set/images/00001.png")
-    assert len(open_labelled("set")) == 1
+    assert len(open_masks("set")) == 1
 
 
 def test_an_at_sign_in_a_folder_s_own_name_is_only_a_name(streets):
     Path("drive").mkdir()
     Path("drive@night").symlink_to(streets / "fog")
-    assert len(open_labelled("drive@night")) == 8
+    assert len(open_masks("drive@night")) == 8

@@ -1,0 +1,3 @@
+from . import open_boxes
+
+__all__ = ["open_boxes"]
