@@ -63,8 +63,8 @@ def read_mask_set(name: StrPath, split: str, only: str) -> MaskSet:
         legend = _legend_of(name, legend, drawings).with_background()
         sources = [_drawn_mask(x, drawings[x], legend, listing.drawn_on) for x in images]
     classes = _counted(legend, 2, MAX_CLASSES)
-    frames = [LabelledFrame(*pair, classes) for pair in zip(images, sources, strict=True)]
-    return MaskSet(str(name), classes, frames)
+    pairs = zip(images, sources, strict=True)
+    return MaskSet(str(name), classes, [LabelledFrame(x, source, classes) for x, source in pairs])
 
 
 def read_box_set(name: StrPath, split: str, only: str) -> BoxSet:

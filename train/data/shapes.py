@@ -57,7 +57,8 @@ class Polygons:
         corner = np.clip(np.floor(points.min(0)), 0, np.subtract(canvas, 1)).astype(int)
         width, height = np.clip(np.ceil(points.max(0)) - corner + 1, 1, canvas - corner).astype(int)
         rings = [(ring - corner).ravel().tolist() for ring in self.rings]
-        return Patch(*corner, decoded_rle(mask.merge(mask.frPyObjects(rings, height, width))))
+        covered = decoded_rle(mask.merge(mask.frPyObjects(rings, height, width)))
+        return Patch(corner[0], corner[1], covered)
 
 
 @dataclass(frozen=True)
