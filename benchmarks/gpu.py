@@ -23,6 +23,7 @@ from adventrt.cpp_ops.gpu import GpuKernels, in_order
 from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor
 from adventrt.runtime.commands.bench import pattern_frame
+from adventrt.runtime.compute.backends import BACKENDS
 from adventrt.runtime.frames import Frame, Size
 from adventrt.train.checkpoints import load_checkpoint
 
