@@ -64,15 +64,15 @@ def wholly_int8(source: Bundle, video: Path, out: Path) -> str:
     """`export`'s quantiser without its gate, which random weights' near-ties would fail."""
     import onnx
 
-    from adventrt.export.graphs import convolutions
-    from adventrt.export.int8 import quantise
-    from adventrt.export.ranges import measure_ranges
+    from adventrt.export.precision import Lowering
     from adventrt.export.samples import gather_samples
 
     model = onnx.load_from_string(source.read(ONNX))
-    ranges = measure_ranges(model, gather_samples(video, source.interface).calibration[::4])
-    layers = [node.name for node in convolutions(model)]
-    content = quantise(model, ranges, layers, "cpu").SerializeToString()
+    samples = gather_samples(video, source.interface)
+    samples = replace(samples, calibration=samples.calibration[::4])
+    content = Lowering(
+        model, "int8", "cpu", samples, source.interface
+    ).wholly_int8.SerializeToString()
     out.mkdir()
     (out / ONNX).write_bytes(content)
     hashes = {ONNX: sha256(content)}

@@ -1,17 +1,22 @@
 """Upsampling, argmax and entropy as a skilled user would write them for other runtimes."""
 
 import math
+import queue
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
 import onnxruntime
-import torch
 from measuring import THREADS
 from onnx import TensorProto, helper, numpy_helper
 
 from adventrt.export.graphs import clone, tensor_shapes
 from adventrt.runtime.bundle import IR_VERSION, OPSET
+from adventrt.runtime.compute.backends.openvino import import_openvino
+
+if TYPE_CHECKING:
+    import torch
 
 Run = Callable[[np.ndarray], Sequence[np.ndarray]]
 FORMS = ("softmax", "sums")
@@ -19,8 +24,10 @@ FORMS = ("softmax", "sums")
 
 
 def torch_maps(
-    logits: torch.Tensor, shape: tuple[int, int], corners: bool, form: str = "softmax"
-) -> tuple[torch.Tensor, torch.Tensor]:
+    logits: "torch.Tensor", shape: tuple[int, int], corners: bool, form: str = "softmax"
+) -> tuple["torch.Tensor", "torch.Tensor"]:
+    import torch
+
     z = torch.nn.functional.interpolate(logits, shape, mode="bilinear", align_corners=corners)
     best, labels = z.max(1)
     if form == "softmax":
@@ -93,19 +100,12 @@ def onnxruntime_runner(model: bytes, streams: int = 1) -> Run:
     return lambda array: session.run(None, {name: array})
 
 
-def openvino_runner(model: bytes, streams: int = 1) -> Run:
-    import queue
-    import sys
-
-    sys.modules.setdefault("openvino_telemetry", None)  # it would report usage over the network
-    import openvino
-
-    core = openvino.Core()
-    settings = {
-        "INFERENCE_NUM_THREADS": THREADS,
-        "NUM_STREAMS": streams,
-        "INFERENCE_PRECISION_HINT": "f32",
-    }
+def openvino_runner(model: bytes, streams: int = 1, precision: str | None = "f32") -> Run:
+    """With no `precision`, OpenVINO takes its default: bf16 where the processor has it."""
+    core = import_openvino().Core()
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "NUM_STREAMS": streams}
+    if precision:
+        settings["INFERENCE_PRECISION_HINT"] = precision
     compiled = core.compile_model(core.read_model(model), "CPU", settings)
     requests: queue.SimpleQueue = queue.SimpleQueue()
     for _ in range(streams):
@@ -117,6 +117,8 @@ def openvino_runner(model: bytes, streams: int = 1) -> Run:
         requests.put(request)
         return outputs
 
+    first = compiled.input(0)
+    run(np.zeros(first.shape, first.element_type.to_dtype()))  # on one thread, or it can deadlock
     return run
 
 

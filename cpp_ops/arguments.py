@@ -23,7 +23,7 @@ def _fields(pointers: str, integers: str, floats: str = "") -> list[tuple[str, A
 
 class EntropyArgs(Structure):
     _fields_ = _fields(
-        "logits left right right_weight runs hidden labels entropy",
+        "logits left right right_weight runs hidden labels entropy totals",
         "classes in_height in_width height width",
         "inverse_log2_classes",
     )

@@ -16,7 +16,6 @@ from .arguments import (
     EntropyArgs,
     OverlayArgs,
     ResizeArgs,
-    StatisticsArgs,
     filled,
 )
 from .plans import (
@@ -39,6 +38,7 @@ _library = ctypes.CDLL(_spec.origin)
 _instruction_set: int = _library.widest_instruction_set()
 
 _RUN_ROWS = 32  # kMaxRows in entropy_cpu.h
+_CACHE_LINE_BYTES = 64
 _PIXELS_WORTH_A_THREAD = 100_000
 
 
@@ -105,10 +105,35 @@ def entropy_map(
 
         labels, entropy = entropy_map(predictor.logits(rgb), rgb.shape[:2])
     """
+    return _fused_pass(logits, size, align_corners, view, None, threads)
+
+
+def entropy_map_with_totals(
+    logits: NDArray[np.floating[Any]],
+    size: Shape,
+    align_corners: bool,
+    view: View | None,
+    threads: int | None,
+) -> tuple[tuple[NDArray[np.uint8], NDArray[np.float32]], NDArray[np.uint64]]:
+    """Also 256 pixel counts by label, then the sum of the entropy in units of 1 / 65535."""
+    totals = np.zeros(TOTALS_SHAPE[1], np.uint64)
+    return _fused_pass(logits, size, align_corners, view, totals, threads), totals
+
+
+def _fused_pass(
+    logits: NDArray[np.floating[Any]],
+    size: Shape,
+    align_corners: bool,
+    view: View | None,
+    totals: NDArray[np.uint64] | None,
+    threads: int | None,
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     logits = np.ascontiguousarray(logits, np.float32)
     plan = entropy_plan(logits.shape, tuple(size), bool(align_corners), _RUN_ROWS, view)
-    labels, entropy = np.empty(size, np.uint8), np.empty(size, np.float32)
-    fields = {**plan, "logits": logits, "labels": labels, "entropy": entropy}
+    labels = np.empty(size, np.uint8)
+    room = np.empty(labels.size + _CACHE_LINE_BYTES // 4, np.float32)
+    entropy = room[-_address(room) % _CACHE_LINE_BYTES // 4 :][: labels.size].reshape(size)
+    fields = {**plan, "logits": logits, "labels": labels, "entropy": entropy, "totals": totals}
     _run(
         "entropy", EntropyArgs, fields, items=len(plan["runs"]), pixels=labels.size, threads=threads
     )
@@ -227,16 +252,3 @@ def draw_overlay(
     }
     _run("overlay", OverlayArgs, fields, items=panel[0] // 2, pixels=canvas.size, threads=threads)
     return canvas
-
-
-def frame_totals(
-    labels: NDArray[np.uint8], entropy: NDArray[np.float32], *, threads: int | None = None
-) -> NDArray[np.uint64]:
-    """256 pixel counts by label, then the sum of the entropy in units of 1 / 65535."""
-    totals = np.zeros(TOTALS_SHAPE, np.uint64)
-    fields = {**_maps(labels, entropy), "totals": totals}
-    fields["height"], fields["width"] = labels.shape
-    _run(
-        "statistics", StatisticsArgs, fields, items=len(totals), pixels=labels.size, threads=threads
-    )
-    return np.asarray(totals.sum(0))

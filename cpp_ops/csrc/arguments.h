@@ -24,6 +24,7 @@ struct EntropyArgs {
     const u8* hidden;  // null; or height x width and a spare vector, 1 where there is no scene
     u8* labels;        // height x width
     void* entropy;     // height x width: float on the CPU, 16-bit fixed point on the GPU
+    u64* totals;       // CPU only: null, or kSlotSize values that the maps' counts are added to
     int classes, in_height, in_width, height, width;
     float inverse_log2_classes;
 };
@@ -70,7 +71,7 @@ struct OverlayArgs {
     int width, panel_height, panel_width, canvas_height;
 };
 
-// totals[slot] is 256 pixel counts by label, then the entropy sum in units of 1 / 65535.
+// GPU only. totals[slot] is 256 pixel counts by label, then the entropy sum in units of 1 / 65535.
 // Threads spread over the slots so that their additions rarely collide.
 constexpr int kSlots = 16;
 constexpr int kSlotSize = 257;

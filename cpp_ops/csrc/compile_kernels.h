@@ -29,4 +29,4 @@ namespace {
 END_TARGET
 #endif
 
-const InstructionSet SET = {entropy_run, resize_band, carry_row, overlay_rows, statistics_slot};
+const InstructionSet SET = {entropy_run, resize_band, carry_row, overlay_rows};

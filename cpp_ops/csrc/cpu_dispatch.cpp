@@ -58,8 +58,4 @@ void overlay(const OverlayArgs* a, int pairs, int set, int threads) {
     in_parallel(pairs, 16, threads, 0, [&](int pair, float*) { kSets[set]->overlay_rows(*a, pair); });
 }
 
-void statistics(const StatisticsArgs* a, int slots, int set, int threads) {
-    in_parallel(slots, 1, threads, 0, [&](int slot, float*) { kSets[set]->statistics_slot(*a, slot); });
-}
-
 }  // extern "C"

@@ -104,45 +104,72 @@ PIXEL_FN void sift_classes(const EntropyArgs& a, const Tile& tile, Contest& cont
     contest.is_smooth = tile.rows >= 3 && !any((steepness > kSteepest) | (tile.poison != 0.f));
 }
 
-// A tile's part of the two maps.
-struct Output {
-    u8* labels;
-    float* entropy;
-    long width;
-    int lanes;
+// What one run of rows adds to the frame's totals.
+struct Tally {
+    unsigned pixels[256] = {};
+    double entropy = 0;
 
-    PIXEL_FN void put_labels(int row, Bytes values) const { store(labels + row * width, values, lanes); }
-    PIXEL_FN void put_entropy(int row, Floats values) const { store(entropy + row * width, values, lanes); }
+    PIXEL_FN void add_to(u64* totals) const {
+        for (int label = 0; label < 256; ++label)
+            if (pixels[label]) __atomic_fetch_add(totals + label, pixels[label], __ATOMIC_RELAXED);
+        __atomic_fetch_add(totals + kSlotSize - 1, u64(entropy * 65535 + 0.5), __ATOMIC_RELAXED);
+    }
 };
 
-PIXEL_FN void write_row_by_row(const Tile& tile, const ClassList& kept, float scale, const Output& out) {
+// A tile's answer, on its way to the maps.
+struct Answer {
+    Bytes labels[kMaxRows];
+    Floats entropy[kMaxRows];
+    bool has_one_label;
+
+    PIXEL_FN void fill_labels(int rows, u8 label) {
+        for (int row = 0; row < rows; ++row) labels[row] = Bytes{} + label;
+        has_one_label = true;
+    }
+    PIXEL_FN void clear_entropy(int rows) {
+        for (int row = 0; row < rows; ++row) entropy[row] = Floats{};
+    }
+};
+
+PIXEL_FN void answer_row_by_row(const Tile& tile, const ClassList& kept, float scale, Answer& answer) {
     for (int row = 0; row < tile.rows; ++row) {
         const Winner<Floats> winner = winner_at(tile, kept, row);
         Moments<Floats> sum;
         for (int i = 0; i < kept.count; ++i) sum.add(gap_of(tile.at(kept.label[i], row), winner.logit));
-        out.put_labels(row, to_bytes(checked_label(winner.label, tile.poison)));
-        out.put_entropy(row, checked_entropy(sum.entropy(scale), tile.poison));
+        answer.labels[row] = to_bytes(checked_label(winner.label, tile.poison));
+        answer.entropy[row] = checked_entropy(sum.entropy(scale), tile.poison);
     }
 }
 
-PIXEL_FN void write_by_series(const Tile& tile, const Contest& contest, float scale, Moments<Floats>* moments, const Output& out) {
+PIXEL_FN void answer_by_series(const Tile& tile, const Contest& contest, float scale, Moments<Floats>* moments, Answer& answer) {
     const ClassList &kept = contest.kept, &contenders = contest.contenders;
     const int rows = tile.rows;
     if (contenders.count == 1)
-        for (int row = 0; row < rows; ++row) out.put_labels(row, Bytes{} + contenders.label[0]);
+        answer.fill_labels(rows, contenders.label[0]);
     else
-        for (int row = 0; row < rows; ++row) out.put_labels(row, to_bytes(winner_at(tile, contenders, row).label));
+        for (int row = 0; row < rows; ++row) answer.labels[row] = to_bytes(winner_at(tile, contenders, row).label);
 
-    if (kept.count == 1) {
-        for (int row = 0; row < rows; ++row) out.put_entropy(row, Floats{});
-        return;
-    }
+    if (kept.count == 1) return answer.clear_entropy(rows);
     for (int row = 0; row < rows; ++row) moments[row] = {};
     int done = 0;
     for (; done + 3 <= kept.count; done += 3) add_series<3>(tile, kept.label + done, moments);
     if (kept.count - done == 2) add_series<2>(tile, kept.label + done, moments);
     if (kept.count - done == 1) add_series<1>(tile, kept.label + done, moments);
-    for (int row = 0; row < rows; ++row) out.put_entropy(row, moments[row].entropy(scale));
+    for (int row = 0; row < rows; ++row) answer.entropy[row] = moments[row].entropy(scale);
+}
+
+PIXEL_FN void answer_tile(const EntropyArgs& a, const RowRun& run, int x, Tile& tile, Moments<Floats>* moments, Answer& answer) {
+    const int base = minimum(a.left[x], a.in_width - kLanes);
+    if (base >= 0 && a.right[x + kLanes - 1] - base < kLanes)
+        interpolate<true>(a, run, x, base, tile);
+    else
+        interpolate<false>(a, run, x, 0, tile);
+    Contest contest;
+    sift_classes(a, tile, contest);
+    if (contest.is_smooth)
+        answer_by_series(tile, contest, a.inverse_log2_classes, moments, answer);
+    else
+        answer_row_by_row(tile, contest.kept, a.inverse_log2_classes, answer);
 }
 
 enum class Hidden { kNone, kSome, kAll };
@@ -158,48 +185,76 @@ PIXEL_FN Hidden how_hidden(const u8* hidden, int rows, long width) {
     return !any_set(some) ? Hidden::kNone : any_set(all ^ 1) ? Hidden::kSome : Hidden::kAll;
 }
 
-PIXEL_FN void hide_pixels(const u8* hidden, int rows, const Output& out) {
-    for (long start = 0; start < rows * out.width; start += out.width)
-        for (long at = start; at < start + out.lanes; ++at)
-            if (hidden[at]) out.labels[at] = kInvalidLabel, out.entropy[at] = 0.f;
+PIXEL_FN void hide_pixels(const u8* hidden, int rows, long width, Answer& answer) {
+    static_assert(kInvalidLabel == 0xff);
+    for (int row = 0; row < rows; ++row, hidden += width) {
+        answer.labels[row] |= -load<Bytes>(hidden);
+        answer.entropy[row] = widen(hidden) != 0 ? Floats{} : answer.entropy[row];
+    }
+    answer.has_one_label = false;
+}
+
+PIXEL_FN void count(const Answer& answer, int rows, int lanes, Tally& tally) {
+    Floats column_sums{};
+    for (int row = 0; row < rows; ++row) column_sums += answer.entropy[row];
+    float sum = 0.f;
+    for (int i = 0; i < lanes; ++i) sum += column_sums[i];
+    tally.entropy += sum;
+    if (answer.has_one_label) {
+        tally.pixels[answer.labels[0][0]] += rows * lanes;
+        return;
+    }
+    // Few labels meet in a tile, so each is counted in every pixel at once.
+    Bytes counted[kMaxRows] = {};
+    for (int first = 0; first < rows; ++first)
+        for (int i = 0; i < lanes && any_set(~counted[first]); ++i) {
+            if (counted[first][i]) continue;
+            const u8 label = answer.labels[first][i];
+            Bytes column_counts{};
+            for (int row = first; row < rows; ++row) {
+                const Bytes same = Bytes(answer.labels[row] == label);
+                counted[row] |= same, column_counts -= same;
+            }
+            for (int lane = 0; lane < lanes; ++lane) tally.pixels[label] += column_counts[lane];
+        }
 }
 
 void entropy_run(const EntropyArgs& a, int run_index) {
     const RowRun run = a.runs[run_index];
-    const float scale = a.inverse_log2_classes;
     const long width = a.width;
     Tile tile;
     tile.rows = run.rows, tile.row_step = run.rows > 1 ? 1.f / (run.rows - 1) : 0.f;
     Moments<Floats> moments[kMaxRows];
+    Answer answer;
+    Tally tally;
 
     for (int x = 0; x < width; x += kLanes) {
         const long at = run.first_row * width + x;
-        const Output out = {a.labels + at, static_cast<float*>(a.entropy) + at, width, minimum<int>(kLanes, width - x)};
+        const int lanes = minimum<int>(kLanes, width - x);
+        u8* labels = a.labels + at;
+        float* entropy = static_cast<float*>(a.entropy) + at;
 
         // Too many rows are written at once for the processor to see the streams by itself.
-        if (x % 16 == 0)
-            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(out.entropy + row * width + 32, 1);
+        if (x % 16 == 0 && !can_stream(entropy, width))
+            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(entropy + row * width + 32, 1);
         if (x % 64 == 0)
-            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(out.labels + row * width + 64, 1);
+            for (int row = 0; row < run.rows; ++row) __builtin_prefetch(labels + row * width + 64, 1);
 
+        answer.has_one_label = false;
         const Hidden hidden = a.hidden ? how_hidden(a.hidden + at, run.rows, width) : Hidden::kNone;
-        if (hidden == Hidden::kAll) {
-            for (int row = 0; row < run.rows; ++row) out.put_labels(row, Bytes{} + u8(kInvalidLabel)), out.put_entropy(row, Floats{});
-            continue;
-        }
-
-        const int base = minimum(a.left[x], a.in_width - kLanes);
-        if (base >= 0 && a.right[x + kLanes - 1] - base < kLanes)
-            interpolate<true>(a, run, x, base, tile);
+        if (hidden == Hidden::kAll)
+            answer.fill_labels(run.rows, kInvalidLabel), answer.clear_entropy(run.rows);
         else
-            interpolate<false>(a, run, x, 0, tile);
+            answer_tile(a, run, x, tile, moments, answer);
+        if (hidden == Hidden::kSome) hide_pixels(a.hidden + at, run.rows, width, answer);
 
-        Contest contest;
-        sift_classes(a, tile, contest);
-        if (contest.is_smooth)
-            write_by_series(tile, contest, scale, moments, out);
+        for (int row = 0; row < run.rows; ++row) store(labels + row * width, answer.labels[row], lanes);
+        if (can_stream(entropy, width))
+            for (int row = 0; row < run.rows; ++row) stream(entropy + row * width, answer.entropy[row]);
         else
-            write_row_by_row(tile, contest.kept, scale, out);
-        if (hidden == Hidden::kSome) hide_pixels(a.hidden + at, run.rows, out);
+            for (int row = 0; row < run.rows; ++row) store(entropy + row * width, answer.entropy[row], lanes);
+        if (a.totals) count(answer, run.rows, lanes, tally);
     }
+    end_streams();
+    if (a.totals) tally.add_to(a.totals);
 }

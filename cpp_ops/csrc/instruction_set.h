@@ -10,7 +10,6 @@ struct InstructionSet {
     void (*resize_band)(ResizeArgs, int, float*);
     void (*carry_row)(const CarryArgs&, int);
     void (*overlay_rows)(OverlayArgs, int);
-    void (*statistics_slot)(const StatisticsArgs&, int);
 };
 
 extern const InstructionSet kBaseline, kAvx2, kAvx512;

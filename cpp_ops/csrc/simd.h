@@ -56,6 +56,18 @@ PIXEL_FN Ints widen(const u8* from) { return __builtin_convertvector(load<Bytes>
 PIXEL_FN Bytes narrow(Ints value) { return __builtin_convertvector(value, Bytes); }
 #endif
 
+// A store of a whole cache line can go straight to memory, with no read of what was there, and
+// without pushing the network's weights out of the cache.
+#if defined(USE_AVX512)
+PIXEL_FN bool can_stream(const float* to, long row_floats) { return reinterpret_cast<u64>(to) % 64 == 0 && row_floats % 16 == 0; }
+PIXEL_FN void stream(float* to, Floats value) { _mm512_stream_ps(to, value); }
+PIXEL_FN void end_streams() { _mm_sfence(); }
+#else
+PIXEL_FN bool can_stream(const float*, long) { return false; }
+PIXEL_FN void stream(float* to, Floats value) { store(to, value, kLanes); }
+PIXEL_FN void end_streams() {}
+#endif
+
 PIXEL_FN Floats to_floats(Ints value) { return __builtin_convertvector(value, Floats); }
 PIXEL_FN Ints to_ints(Floats value) { return __builtin_convertvector(value, Ints); }
 PIXEL_FN Bytes to_bytes(Floats value) { return narrow(to_ints(value)); }

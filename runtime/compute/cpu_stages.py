@@ -152,8 +152,8 @@ class CpuWork:
         logits, corners = self._outputs[SEGMENT], self._bundles[SEGMENT].interface.align_corners
         with self._timed("entropy"):
             view = request.view(shape)
-            found.maps = maps = cpu.entropy_map(logits, shape, corners, view=view, threads=threads)
-            found.totals = cpu.frame_totals(*maps, threads=1)
+            maps, found.totals = cpu.entropy_map_with_totals(logits, shape, corners, view, threads)
+            found.maps = maps
         with self._timed("statistics"):
             scene = request.thumbnail_scene(shape)
             found.statistics = measure(self._inputs[SEGMENT], logits, corners, scene)

@@ -54,7 +54,7 @@ class History:
         if follows_on and not has_logits:
             motion = self._motion.for_carrying()
         elif follows_on and self._in_time.smooth:
-            motion = self._motion.for_smoothing()
+            motion = self._motion.for_smoothing(age=self._in_time.every)
         if motion is None and not has_logits:
             work.run_network(SEGMENT)
         work.carry(self._logits, motion)

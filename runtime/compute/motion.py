@@ -12,8 +12,8 @@ from .stages import MOTION_PICTURE, Motion
 
 _PAST_WEIGHT = 0.75  # where the warp fits exactly
 _MISFIT_LEVELS = 12  # at which that weight has fallen to about a third
-_CUT_SHARE = 0.3  # of the picture's contrast, left unexplained by the warp
-_NOISE_LEVELS = 4  # so that a blank picture's noise is no cut
+_CUT_SHARE = 0.15  # of the picture's contrast, left unexplained by the warp
+_NOISE_LEVELS = 2  # so that a blank picture's noise is no cut
 
 
 def _coordinates(shape: Shape) -> NDArray[np.float32]:
@@ -42,12 +42,16 @@ class MotionFinder:
         origins, misfit = found
         return np.dstack([origins, np.ones_like(misfit)])
 
-    def for_smoothing(self) -> Motion | None:
-        """The past is trusted less where the warp fits badly, as it does around thin things."""
+    def for_smoothing(self, age: int) -> Motion | None:
+        """The past is trusted less where the warp fits badly, as it does around thin things.
+
+        It also fades with its `age`: the frames since the network last saw one.
+        """
         if (found := self._measure()) is None:
             return None
         origins, misfit = found
-        return np.dstack([origins, _PAST_WEIGHT * np.exp(-np.square(misfit / _MISFIT_LEVELS))])
+        weight = _PAST_WEIGHT * np.exp(-np.square(misfit / _MISFIT_LEVELS))
+        return np.dstack([origins, weight**age])
 
     def _measure(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
         """By cell: where it was, and by how many levels the warped picture is off there."""

@@ -8,17 +8,18 @@ from functools import lru_cache
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ...cpp_ops.arguments import INVALID_LABEL
 from ...cpp_ops.plans import Shape
 from ..bundle import DETECT, Bundle, Interface
 from ..classes import Colour
 from ..frames import Box, Frame, Rgb
+from .lettering import class_lettering, lettering
 
 _WIDEST_PANEL, _NARROWEST_PANEL, _TALLEST_PANEL = 1280, 320, 1920
 _LEGEND_ROWS = 6
-_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.4
+_TAG_SIZE = 11
 _PAPER, _INK = (24, 24, 24), (235, 235, 235)
 _RGB_TO_YUV = np.array(  # limited-range BT.709, as the kernel writes; the last column is the offset
     [[0.1826, 0.6142, 0.0620, 16], [-0.1006, -0.3386, 0.4392, 128], [0.4392, -0.3989, -0.0403, 128]]
@@ -106,45 +107,51 @@ class OverlayLayout:
         for box in reversed(boxes):
             y, u, v = (_RGB_TO_YUV @ (*colours[box.label], 1)).tolist()
             left, top, right, bottom = (2 * np.round(scale / 2 * box.xyxy)).astype(int).tolist()
-            text = f"{box.name} {box.score:.2f} H{box.entropy:.2f}"
-            (length, rise), _ = cv2.getTextSize(text, _FONT, _FONT_SCALE, 1)
-            x, base = max(min(left, width - length - 4), 0), max(top, rise + 6)
+            tag = _tag(box)[: self.panel[0], :width]
+            x, above = max(min(left, width - tag.shape[1]), 0), max(top - len(tag), 0)
+            edges = np.array(
+                [left, top, right, bottom, x, above, x + tag.shape[1], above + len(tag)]
+            )
             for plane, level, step in ((luma, y, 1), (chroma[0], u, 2), (chroma[1], v, 2)):
-                edge = np.array(
-                    [left, top, right, bottom, x, base - rise - 6, x + length + 4, base]
-                )
-                corners = (edge // step).reshape(4, 2).tolist()
+                corners = (edges // step).reshape(4, 2).tolist()
                 cv2.rectangle(plane, corners[0], corners[1], (level,), 2 // step)
                 cv2.rectangle(plane, corners[2], corners[3], (level,), cv2.FILLED)
-            ink = 16 if y > 128 else 235
-            cv2.putText(luma, text, (x + 2, base - 3), _FONT, _FONT_SCALE, (ink,), 1, cv2.LINE_AA)
+            paper, ink = luma[above:, x:][: len(tag), : tag.shape[1]], 16 if y > 128 else 235
+            paper[:] = y + (ink - y) / 255 * tag
+
+
+def _tag(box: Box) -> NDArray[np.uint8]:
+    figures = (lettering(x, _TAG_SIZE) for x in (f"{box.score:.2f}", f"H{box.entropy:.2f}"))
+    words = class_lettering(box.name, box.label, _TAG_SIZE), *figures
+    return np.hstack([np.pad(word, ((0, 0), (2, 1))) for word in words])
 
 
 def _legend(classes: tuple[str, ...], colours: NDArray[np.uint8], width: int) -> NDArray[np.uint8]:
     """Class swatches under the left panel, and the entropy scale under the right."""
     em = max(width // 64, 10)
-    font = ImageFont.load_default(em)
     image = Image.new("RGB", (2 * width, 2 * em * _LEGEND_ROWS), _PAPER)
     draw = ImageDraw.Draw(image)
 
-    def write(x: float, row: int, text: str, anchor: str = "lm") -> None:
-        draw.text((x, (2 * row + 1) * em), text, _INK, font, anchor)
+    def write(x: float, row: int, letters: NDArray[np.uint8]) -> None:
+        corner = round(x), (2 * row + 1) * em - len(letters) // 2
+        image.paste(_INK, corner, Image.fromarray(letters))
 
     x, row = em / 2, 0
     for label, name in enumerate(classes):
-        length = 2 * em + draw.textlength(name, font)
-        if row == _LEGEND_ROWS - 1 and x + length > width - 5 * em:
-            write(x, row, f"+{len(classes) - label} more")
+        letters = class_lettering(name, label, em)
+        length = 2 * em + letters.shape[1]
+        if row == _LEGEND_ROWS - 1 and x + length > width - 6 * em:
+            write(x, row, lettering(f"+{len(classes) - label} more", em))
             break
         if x + length > width and x > em:
             x, row = em / 2, row + 1
         top = (2 * row + 0.5) * em
         draw.rectangle((x, top, x + em, top + em), tuple(colours[label].tolist()), _INK)
-        write(x + 1.3 * em, row, name)
+        write(x + 1.3 * em, row, letters)
         x += length
 
-    left, right = width + 6 * em, 2 * width - 2 * em
-    write(left - em / 2, 0, "entropy  0", "rm")
-    write(right + em / 2, 0, "1")
+    left, right, low_end = width + 7 * em, 2 * width - 2 * em, lettering("entropy 0", em)
+    write(left - em / 2 - low_end.shape[1], 0, low_end)
+    write(right + em / 2, 0, lettering("1", em))
     image.paste(Image.fromarray(colours[None, 256:]).resize((right - left, em)), (left, em // 2))
     return np.asarray(image)[: 2 * em * (row + 1)]

@@ -7,7 +7,7 @@ from shlex import quote
 
 from ...cpp_ops.cpu import usable_cores
 from ...cpp_ops.device import Device, DeviceError, has_driver, open_device
-from ..bundle import STARTER, STARTER_FP16, Bundle, is_bundle
+from ..bundle import STARTER, STARTER_FP16, Bundle
 from ..console import log
 from ..errors import AdventrtError
 from .backends import BACKENDS, DEFAULT_ON_CPU, load_backend
@@ -91,9 +91,7 @@ def _on_gpu(
     bundles: dict[str, Bundle], device: Device, backend: str, owner: ExitStack
 ) -> Placement:
     bundles = {
-        task: Bundle.open(STARTER_FP16)
-        if bundle.path == STARTER and is_bundle(STARTER_FP16)
-        else bundle
+        task: Bundle.open(STARTER_FP16) if bundle.path == STARTER else bundle
         for task, bundle in bundles.items()
     }
     able = [name for name, row in BACKENDS.items() if row.on_gpu]
@@ -121,6 +119,8 @@ def _on_gpu(
 def _on_cpu(bundles: dict[str, Bundle], wish: Wish, owner: ExitStack) -> Placement:
     """`auto` tries the back end that the bundles were exported for, and then the default."""
     if wish.backend != "auto":
+        if not BACKENDS[wish.backend].on_cpu:
+            raise AdventrtError(f"{wish.backend} needs a GPU; leave out --backend or --device")
         names = [wish.backend]
     else:
         chosen = [x.backend for x in bundles.values() if x.backend in BACKENDS]

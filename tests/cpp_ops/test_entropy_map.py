@@ -1,37 +1,13 @@
-import ctypes
-import subprocess
 import threading
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from making import ROOT
 from oracle import assert_distrusted, assert_hides, assert_matches, cases, windows
 
 from adventrt.cpp_ops import cpu, entropy_map
-
-
-@pytest.fixture(scope="module")
-def sixteen_lanes(tmp_path_factory):
-    library = tmp_path_factory.mktemp("lanes") / "kernels.so"
-    sources = (ROOT / "cpp_ops/csrc").glob("cpu_*.cpp")
-    baseline, *others = sorted(sources, key=lambda path: path.stem != "cpu_baseline")
-    flags = ["-std=c++17", "-O1", "-fPIC", "-Wno-psabi"]
-    subprocess.run(["g++", *flags, "-DLANES=16", "-c", baseline, "-o", f"{library}.o"], check=True)
-    subprocess.run(["g++", *flags, "-shared", f"{library}.o", *others, "-o", library], check=True)
-    return ctypes.CDLL(str(library))
-
-
-@pytest.fixture(params=["baseline", "AVX2", "AVX-512", "16 portable lanes"])
-def each_instruction_set(request, monkeypatch):
-    index = request.param_index
-    if request.param == "16 portable lanes":
-        monkeypatch.setattr(cpu, "_library", request.getfixturevalue("sixteen_lanes"))
-        index = 0
-    elif index > cpu._instruction_set:
-        pytest.skip(f"this processor has no {request.param}")
-    monkeypatch.setattr(cpu, "_instruction_set", index)
+from adventrt.cpp_ops.plans import View
 
 
 @given(case=cases())
@@ -134,8 +110,20 @@ def test_impossible_shapes_are_refused(logits_shape, size):
 
 
 @given(case=cases(), data=st.data())
-def test_a_view_s_hidden_pixels_are_255_and_0_and_the_rest_are_the_window_s(case, data):
+def test_a_view_s_hidden_pixels_are_255_and_0_and_the_rest_are_the_window_s(
+    each_instruction_set, case, data
+):
     def within(logits, shape, corners, view):
         return entropy_map(logits, shape, corners, view=view)
 
     assert_hides(within, *case, data.draw(windows(case[1])))
+
+
+@given(case=cases() | cases(broken=True), whole_lines=st.booleans(), data=st.data())
+def test_totals_count_every_pixel(each_instruction_set, case, whole_lines, data):
+    logits, (height, width), corners = case
+    shape = height, width + -width % 16 * whole_lines
+    view = data.draw(st.none() | windows(shape).map(lambda window: View.of(shape, window, None)))
+    (labels, entropy), totals = cpu.entropy_map_with_totals(logits, shape, corners, view, 2)
+    np.testing.assert_array_equal(totals[:256], np.bincount(labels.ravel(), minlength=256))
+    assert totals[256] / 65535 == pytest.approx(entropy.sum(dtype=float), rel=1e-5, abs=1e-2)

@@ -7,14 +7,14 @@ from oracle import windows
 from PIL import Image
 
 from adventrt.cpp_ops import resize
-from adventrt.cpp_ops.cpu import carry, draw_overlay, frame_totals, resize_yuv
+from adventrt.cpp_ops.cpu import carry, draw_overlay, resize_yuv
 from adventrt.cpp_ops.plans import Window
 
 shapes = st.tuples(st.integers(1, 120), st.integers(1, 120))
 
 
 @given(shapes, shapes, st.sampled_from(["bilinear", "bicubic"]))
-def test_resize_matches_pillow(source, size, kind):
+def test_resize_matches_pillow(each_instruction_set, source, size, kind):
     rgb = np.random.default_rng(0).integers(0, 256, (*source, 3), np.uint8)
     planes = [Image.fromarray(np.float32(rgb[..., c])) for c in range(3)]
     expected = np.dstack([p.resize(size[::-1], Image.Resampling[kind.upper()]) for p in planes])
@@ -35,7 +35,9 @@ def test_colour_conversion_inverts_bt709_whatever_the_row_padding(half, padding)
 
 
 @given(shapes, shapes, st.sampled_from(["bilinear", "bicubic"]), st.data())
-def test_planes_resize_as_their_rgb_does_in_any_window_and_as_nv12(half, size, kind, data):
+def test_planes_resize_as_their_rgb_does_in_any_window_and_as_nv12(
+    each_instruction_set, half, size, kind, data
+):
     rng, matrix = np.random.default_rng(0), (0.299, 0.114, False)
     shape = 2 * half[0], 2 * half[1]
     y = rng.integers(70, 180, shape, np.uint8)  # within the gamut, where both steps are linear
@@ -70,16 +72,6 @@ def test_a_broken_frame_is_not_blended_into_the_next_and_stays_broken_when_carri
     broken, motion = np.full((2, 3, 3), np.nan, np.float32), np.full((3, 3, 3), 0.5)
     assert (carry(broken, motion, np.ones_like(broken)) == 1).all()
     assert np.isnan(carry(broken, 2 * motion)).all()
-
-
-@given(shapes, st.integers(1, 70))
-def test_totals_count_every_pixel(shape, run_length):
-    rng = np.random.default_rng(0)
-    labels = np.repeat(rng.integers(0, 256, shape, np.uint8), run_length, 1)[:, : shape[1]]
-    entropy = rng.random(shape, np.float32)
-    totals = frame_totals(labels, entropy)
-    np.testing.assert_array_equal(totals[:256], np.bincount(labels.ravel(), minlength=256))
-    assert totals[256] / 65535 == pytest.approx(entropy.sum(dtype=float), rel=1e-5, abs=1e-3)
 
 
 def test_the_overlay_blends_labels_on_the_left_and_shows_entropy_on_the_right():

@@ -162,6 +162,14 @@ def test_a_camera_hides_the_same_pixels_as_on_the_cpu(model, exported):
     np.testing.assert_allclose(result.statistics.whole, other.statistics.whole, atol=0.5)
 
 
+def test_the_starter_runs_in_checked_fp16_with_no_flag_and_with_that_threshold(backend):
+    if backend == "torch":
+        pytest.skip("the starter model has no model.pt2")
+    with Predictor(backend=backend, unknown=True) as predictor:
+        assert predictor.device.startswith("cuda") and predictor.precision == "fp16"
+        assert 0 < predictor.predict(FRAMES[0]).unknown_share < 1
+
+
 def test_an_fp32_bundle_stays_fp32_and_the_faster_command_is_named(bundle, caplog):
     caplog.set_level(logging.INFO, "adventrt")
     with Predictor(bundle, device="cuda") as predictor:
