@@ -3,18 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .evaluation import evaluate
-
 if TYPE_CHECKING:
     from .checkpoints import trained_module
+    from .comparison import compare
+    from .evaluation import evaluate
     from .training import train
 
-__all__ = ["evaluate", "train", "trained_module"]
-_WITH_PYTORCH = {"train": ".training", "trained_module": ".checkpoints"}
+__all__ = ["compare", "evaluate", "train", "trained_module"]
+_HOMES = {
+    "compare": ".comparison",
+    "evaluate": ".evaluation",
+    "train": ".training",
+    "trained_module": ".checkpoints",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """These load on first use, so that bundles are scored and exported without PyTorch."""
-    if name not in _WITH_PYTORCH:
+    """Each loads on first use, so that bundles are scored and exported without PyTorch."""
+    if name not in _HOMES:
         raise AttributeError(name)
-    return getattr(import_module(_WITH_PYTORCH[name], __name__), name)
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -34,6 +34,11 @@ def _histogram(maps: list[NDArray[Any]], where: NDArray[np.bool_], bins: int) ->
     )
 
 
+def confusion_of(truth: Mask, labels: Mask) -> NDArray[np.int64]:
+    """256 x 256 pixel counts, truth by prediction, without the pixels that have no truth."""
+    return _histogram([truth, labels], truth != IGNORE, 256)
+
+
 class Scores:
     """One confusion matrix for the set, and the entropy of its right and wrong pixels."""
 
@@ -45,7 +50,7 @@ class Scores:
 
     def add(self, truth: Mask, labels: Mask, entropy: NDArray[np.float32]) -> None:
         known, wrong, levels = truth != IGNORE, truth != labels, to_levels(entropy)
-        self.confusion += _histogram([truth, labels], known, 256)
+        self.confusion += confusion_of(truth, labels)
         for counts, chosen in zip(self.by_entropy, (~wrong, wrong), strict=True):
             counts += _histogram([levels], known & chosen, 65536).ravel()
         self.frames += 1

@@ -7,6 +7,7 @@ import onnx
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...runtime.bundle import INPUT, IR_VERSION, OPSET, OUTPUT
 from ...runtime.errors import AdventrtError, reason
@@ -40,7 +41,8 @@ def traced(network: Network, size: Size) -> onnx.ModelProto:
     for exporter in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(exporter).setLevel(logging.ERROR)
     module = _FromBytes(deployable(network, size)).eval()
-    with warnings.catch_warnings():
+    # The fused attention's result has other strides than the steps that the exporter makes of it.
+    with warnings.catch_warnings(), sdpa_kernel(SDPBackend.MATH):
         warnings.simplefilter("ignore", FutureWarning)
         try:
             program = torch.onnx.export(
