@@ -42,4 +42,5 @@ class EventLog:
         write_durably(self._path, self._earlier + lines)
 
     def close(self) -> None:
-        self._save()
+        if self._ringing:
+            self._save()

@@ -2,16 +2,19 @@ import json
 import os
 import shutil
 import socket
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 from cameras import Publisher, free_port
+from making import ROOT
 from PIL import Image
 from reading import lines
 
-from adventrt.runtime import AdventrtError, infer
+from adventrt.runtime import AdventrtError, infer, mine
 from adventrt.runtime.results.summary_file import Summary
+
+RELEASED = ROOT / "tests/released/files"
 
 
 def contents(folder):
@@ -57,6 +60,25 @@ def test_a_copy_of_a_killed_run_is_replaced_with_its_scratch_files(bundle, clip)
         Path("out", name).touch()
     infer(clip, model=bundle, out="out", save="none", overwrite=True)
     assert sorted(os.listdir("out")) == ["frames.jsonl", "summary.json"]
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_what_the_first_release_wrote_is_replaced_unless_it_was_corrected(
+    is_corrected, bundle, clip
+):
+    shutil.copytree(RELEASED / "results/clip", "out")
+    shutil.copytree(RELEASED / "mined", "mined")
+    os.utime("out/frames.jsonl", (1, 1)), os.utime("mined/mined.json")
+    if is_corrected:
+        correct(Path("out/labels/000002.png")), correct(next(Path("mined/labels").iterdir()))
+    infer(clip, model=bundle, out="new", save="none")
+    refusal = pytest.raises(AdventrtError, match="never replaced")
+    with refusal if is_corrected else nullcontext():
+        infer(clip, model=bundle, out="out", save="none", overwrite=True)
+    with refusal if is_corrected else nullcontext():
+        mine("new", top=1, out="mined", overwrite=True)
+    assert Path("out/labels").exists() == is_corrected
+    assert len(os.listdir("mined/labels")) == (3 if is_corrected else 1)
 
 
 @pytest.fixture
