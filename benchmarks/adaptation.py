@@ -13,7 +13,7 @@ from pathlib import Path
 
 from measuring import CLI, THREADS, data, print_table
 
-from adventrt.train.config import resolve_config
+from adventrt.train.defaults import resolve_config
 from adventrt.train.runs import CONFIG, WEIGHTS
 
 # Small views, for minutes a run on one core.
@@ -23,7 +23,7 @@ SIM_SIZE = "448x216"  # the simulator's frames are wider
 CEILING, DUSK = "target labels", "0001TP"
 ENSEMBLE = ("advent", "minent+er")
 SEGMENTER_DEFAULT, DETECTOR_DEFAULT = (
-    resolve_config(None, {"task": task, "source": "any", "target": "any"}).method
+    resolve_config(None, {"task": task, "source": "any", "target": "any"}).adaptation.method
     for task in ("segment", "detect")
 )
 SEEDS = {

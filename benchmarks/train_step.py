@@ -15,12 +15,12 @@ import torch
 import torch.nn.functional as F
 from measuring import print_table
 
-from adventrt.train.config import resolve_config
 from adventrt.train.data.batches import Batch
-from adventrt.train.loop import tune_for_training
+from adventrt.train.defaults import resolve_config
 from adventrt.train.methods import Objective
 from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.networks.discriminator import discriminator
+from adventrt.train.process import keep_freed_memory
 from adventrt.train.ranks import Ranks
 from adventrt.train.trainer import Trainer
 
@@ -30,7 +30,6 @@ SHRINK, WARM_UP, STEPS = (1, 4, 20) if ON_GPU else (2, 1, 2)
 
 
 def plain(batch: Batch) -> Callable[[], object]:
-    torch.backends.cudnn.benchmark = True
     network = build_network(DEEPLAB, 19).to(DEVICE)
     for head in (network.layer5, network.layer6):
         head.forward = head.as_written
@@ -69,15 +68,16 @@ def plain(batch: Batch) -> Callable[[], object]:
 
 
 def ours(batch: Batch) -> Callable[[], object]:
-    tune_for_training(DEVICE)
+    keep_freed_memory(DEVICE.type)
     config = resolve_config("gta5-resnet101-advent", {"cuda_graph": True})
     trainer = Trainer(
-        Objective(config, build_network(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
+        config, Objective(config, build_network(DEEPLAB, 19), np.ones(19, int)), Ranks(DEVICE)
     )
     return lambda: trainer.train_step([batch])
 
 
 def seconds_a_step(side: str) -> float:
+    torch.backends.cudnn.benchmark = True
     source, target = (
         torch.randint(256, (1, height // SHRINK, width // SHRINK, 3), dtype=torch.uint8)
         for width, height in ((1280, 720), (1024, 512))

@@ -1,14 +1,19 @@
 """A run's metrics, averaged over a few steps, in `metrics.jsonl` and TensorBoard."""
 
 import json
+import os
 import time
 from collections import defaultdict
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard import summary
 
 from ..cpp_ops import entropy_map
 from ..runtime.classes import class_colours
@@ -22,6 +27,22 @@ from .runs import METRICS, TENSORBOARD, Run
 _PICTURES = 4
 
 
+class _Board:
+    """A TensorBoard file. Its own writer uses a thread, where a full disk ends in a traceback."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._path = folder / f"events.out.tfevents.{time.time():017.6f}.{os.getpid()}"
+        self.add(0, file_version="brain.Event:2")
+        # TensorBoard then drops what earlier files hold from that step on.
+        self.add(first_step, session_log=SessionLog(status=SessionLog.START))
+
+    def add(self, step: int, **content: Any) -> None:
+        event = Event(wall_time=time.time(), step=step, **content)
+        with self._path.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())
+
+
 class History:
     def __init__(self, run: Run, step: int) -> None:
         """Lines past `step` come from work that a kill lost and that will be done again."""
@@ -31,7 +52,7 @@ class History:
         self.lines: list[dict[str, float]] = [line for line in lines if line["step"] <= step]
         with atomic(self._path) as scratch:
             scratch.write_text("".join(json.dumps(line) + "\n" for line in self.lines))
-        self._board = SummaryWriter(str(run.path / TENSORBOARD), purge_step=step + 1)
+        self._board = _Board(run.path / TENSORBOARD, step + 1)
         self._pending: dict[str, list[Tensor]] = defaultdict(list)
         self._since = time.perf_counter()
 
@@ -52,7 +73,7 @@ class History:
         with self._path.open("a") as file:
             file.write(json.dumps(line) + "\n")
         for name in line.keys() - {"step"}:
-            self._board.add_scalar(name, line[name], step)
+            self._board.add(step, summary=summary.scalar(name, line[name]))
         return line
 
     def add_pictures(self, network: Network, views: Tensor, step: int) -> None:
@@ -73,7 +94,5 @@ class History:
                 grey = np.dstack([(255 * entropy).astype(np.uint8)] * 3)
                 rows.append(np.hstack([rgb, palette[labels], grey]))
         network.train()
-        self._board.add_image("predictions", np.vstack(rows), step, dataformats="HWC")
-
-    def close(self) -> None:
-        self._board.close()
+        picture = summary.image("predictions", np.vstack(rows), dataformats="HWC")
+        self._board.add(step, summary=picture)

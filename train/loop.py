@@ -1,52 +1,30 @@
 """The one training loop: it feeds the trainer, keeps the history, and saves to resume from."""
 
-import ctypes
 import math
 import os
-import platform
 import signal
-from contextlib import ExitStack, closing
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import cv2
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader
 
 from ..cpp_ops.cpu import usable_cores
 from ..runtime.console import log, progress
-from ..runtime.errors import AdventrtError, reason
-from ..runtime.files import atomic
+from ..runtime.errors import AdventrtError
 from ..runtime.interrupts import deferred_interrupts
-from .data.batches import Batches
+from .data.batches import Batch, Batches
 from .health import collapses
 from .history import History
+from .replay import Metrics
 from .runs import STATE, Run
+from .state import write_state
 from .trainer import Trainer
 
 _LOG_EVERY = 50
 _MOST_WORKERS = 12
-
-
-def load_state(trainer: Trainer, file: Path) -> None:
-    try:
-        trainer.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
-    except Exception as error:  # a damaged archive can raise anything
-        raise AdventrtError(
-            f"{file} is damaged ({reason(error)}); delete it to start the run again"
-        ) from error
-
-
-def tune_for_training(device: torch.device) -> None:
-    """Settings that hold for the whole process."""
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True  # every view has one size
-    elif platform.libc_ver()[0] == "glibc":
-        # It would unmap each large tensor and fault it in again, which costs a third of a step.
-        trim_threshold, mmap_max = -1, -4
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, 2**31 - 1)
 
 
 def _start_worker(index: int) -> None:
@@ -56,67 +34,81 @@ def _start_worker(index: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-def _loader(trainer: Trainer, batches: Batches) -> DataLoader[object]:
-    on_gpu, workers = trainer.ranks.device.type == "cuda", trainer.config.workers
+@contextmanager
+def _loaded(
+    batches: Batches, steps: range, workers: int, *, on_gpu: bool
+) -> Iterator[Iterator[list[Batch] | AdventrtError]]:
     if on_gpu and not workers:
         cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        workers = min(cores - 1, _MOST_WORKERS)
-    return DataLoader(
+        workers = max(min(cores - 1, _MOST_WORKERS), 0)
+    loader = DataLoader(
         batches,
         batch_size=None,
-        sampler=range(trainer.step, trainer.config.steps),
-        num_workers=max(workers, 0),
+        sampler=steps,
+        num_workers=workers,
         pin_memory=on_gpu,
         worker_init_fn=_start_worker,
     )
+    running = iter(loader)
+    try:
+        yield running
+    finally:
+        if workers:  # they ignore the exit's SIGTERM
+            running._shutdown_workers()  # type: ignore[attr-defined]
 
 
-def fit(trainer: Trainer, batches: Batches, run: Run) -> list[str]:
+class _Records:
+    """What the leader writes and says as the steps go by."""
+
+    def __init__(self, run: Run, trainer: Trainer, label_totals: NDArray[np.int64]) -> None:
+        self._run, self._trainer, self._schedule = run, trainer, run.config.schedule
+        self._history, self._shares = History(run, trainer.step), label_totals / label_totals.sum()
+        self._said: set[str] = set()
+
+    def collapses(self) -> list[str]:
+        return collapses(self._history.lines, self._run.classes, self._shares, self._schedule.steps)
+
+    def add(self, metrics: Metrics, batch: Batch, *, stopping: bool) -> None:
+        step = self._trainer.step
+        saving = stopping or step % self._schedule.save_every == 0
+        self._history.add(metrics)
+        if saving or step % _LOG_EVERY == 0:
+            _report(self._history.flush(step), self._schedule.steps)
+            for warning in sorted(set(self.collapses()) - self._said):
+                log.warning(f"Possible collapse: {warning}")
+                self._said.add(warning)
+        if saving:
+            write_state(self._trainer.state_dict(), self._run.path / STATE)
+            views = batch.target_clean if batch.target.numel() else batch.source
+            self._history.add_pictures(self._trainer.network, views, step)
+
+
+def fit(trainer: Trainer, batches: Batches, run: Run, label_totals: NDArray[np.int64]) -> list[str]:
     """Train to the last step, and return the collapses that hold at the end."""
-    config, ranks = trainer.config, trainer.ranks
-    tune_for_training(ranks.device)
-    totals = batches.label_counts.sum(0)
-    said: set[str] = set()
-    with ExitStack() as stack:
-        history = stack.enter_context(closing(History(run, trainer.step))) if ranks.leads else None
-        diagnose = partial(
-            collapses,
-            history.lines if history else [],
-            run.classes,
-            totals / totals.sum(),
-            config.steps,
-        )
-        advance = stack.enter_context(progress("Training", config.steps, trainer.step))
-        interrupted = stack.enter_context(deferred_interrupts())
-        loader = iter(_loader(trainer, batches))
-        stack.callback(getattr(loader, "_shutdown_workers", bool))  # they ignore the exit's SIGTERM
+    ranks, steps = trainer.ranks, run.config.schedule.steps
+    records = _Records(run, trainer, label_totals) if ranks.leads else None
+    left, on_gpu = range(trainer.step, steps), ranks.device.type == "cuda"
+    with (
+        progress("Training", steps, trainer.step) as advance,
+        deferred_interrupts() as interrupted,
+        _loaded(batches, left, run.config.speed.workers, on_gpu=on_gpu) as loader,
+    ):
         for parts in loader:
             if isinstance(parts, AdventrtError):
                 raise parts
             metrics = trainer.train_step(parts)
             advance()
-            stopping = ranks.any(interrupted()) or trainer.step == config.steps
-            saving = stopping or trainer.step % config.save_every == 0
-            if history:
-                history.add(metrics)
-            if history and (saving or trainer.step % _LOG_EVERY == 0):
-                _report(history.flush(trainer.step), config.steps)
-                for warning in sorted(set(diagnose()) - said):
-                    log.warning(f"Possible collapse: {warning}")
-                    said.add(warning)
-            if history and saving:
-                with atomic(run.path / STATE) as file:
-                    torch.save(trainer.state_dict(), file)
-                views = parts[0].target_clean if parts[0].target.numel() else parts[0].source
-                history.add_pictures(trainer.network, views, trainer.step)
+            stopping = ranks.any(interrupted()) or trainer.step == steps
+            if records:
+                records.add(metrics, parts[0], stopping=stopping)
             if stopping:
                 break
-    if trainer.step < config.steps:
+    if trainer.step < steps:
         log.warning(
             f"Stopped at step {trainer.step}; go on with `adventrt train --resume {run.path}`"
         )
         raise KeyboardInterrupt
-    return diagnose()
+    return records.collapses() if records else []
 
 
 def _report(line: dict[str, float], steps: int) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from .data.labelled import IGNORE
 
 _NEGATIVES_A_POSITIVE = 3
+_IMPOSSIBLE = -1e4  # a logit; an infinite one would make 0 * log(0) NaN
 
 
 def self_information(log_probabilities: Tensor) -> Tensor:
@@ -35,6 +36,22 @@ def cross_entropy(
     labelled = labels != IGNORE
     weights = labelled if class_weights is None else class_weights[labels * labelled] * labelled
     return total / weights.sum(dtype=torch.float32).clamp(min=1e-6)
+
+
+def without(log_probabilities: Tensor, classes: Tensor | None) -> Tensor:
+    """Given that the answer is none of `classes`, so that a loss says nothing about those."""
+    if classes is None:
+        return log_probabilities
+    return log_probabilities.masked_fill(classes[:, None, None], _IMPOSSIBLE).log_softmax(1)
+
+
+def folded(scores: Tensor, classes: Tensor, into: int) -> Tensor:
+    """N x C x ... logits, in which the channel `into` takes over each row's N x C `classes`."""
+    is_into = torch.arange(scores.shape[1], device=scores.device) == into
+    shape = (-1, scores.shape[1], *[1] * (scores.ndim - 2))
+    group = (classes | is_into).view(shape)
+    together = scores.masked_fill(~group, _IMPOSSIBLE).logsumexp(1, keepdim=True)
+    return torch.where(is_into.view(shape), together, scores.masked_fill(group, _IMPOSSIBLE))
 
 
 def domain_loss(discriminator_logits: Tensor, *, is_target: bool) -> Tensor:

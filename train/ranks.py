@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -29,12 +29,13 @@ class Ranks:
         """Only the leader writes files and speaks."""
         return self.index == 0
 
-    def from_leader(self, value: Value) -> Value:
-        """The leader's value, on every rank. The others wait for it."""
-        box = [value]
+    def from_leader(self, make: Callable[[], Value]) -> Value:
+        """What the leader makes, on every rank. The others wait for it."""
+        box: list[Any] = [make() if self.leads else None]
         if self.count > 1:
             dist.broadcast_object_list(box, group=self.patient, device=torch.device("cpu"))
-        return box[0]
+        value: Value = box[0]
+        return value
 
     def any(self, flag: bool) -> bool:
         vote = torch.tensor(int(flag))  # on the CPU, so that it does not wait for the GPU
@@ -51,7 +52,6 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         return
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     level = log.level
     try:

@@ -72,8 +72,7 @@ class Replay:
                 metrics = passes(self._inputs)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        for wait in (x for x in said if "called a synchronizing" in str(x.message)):
-            if self._recordable:
-                log.info(f"No CUDA graph: {wait.filename}:{wait.lineno} waits for the GPU")
+        if waits := [x for x in said if "called a synchronizing" in str(x.message)]:
+            log.info(f"No CUDA graph: {waits[0].filename}:{waits[0].lineno} waits for the GPU")
             self._recordable = False
         return metrics

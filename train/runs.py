@@ -1,32 +1,42 @@
 """A run's folder. Nothing here needs PyTorch, so other commands can look at runs without it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..runtime.baseline import Baseline
 from ..runtime.errors import AdventrtError, reason
 from ..runtime.files import newest_with, read_json, write_json
-
-if TYPE_CHECKING:
-    from .config import TrainConfig
+from .config import TrainConfig
 
 FORMAT = 1
 RUNS = Path("runs")
-CONFIG, WEIGHTS, STATE = "run.json", "model.safetensors", "state.pt"
+CONFIG, WEIGHTS, STATE, GRAPH = "run.json", "model.safetensors", "state.pt", "graph.onnx"
 METRICS, SCORES, TENSORBOARD = "metrics.jsonl", "scores.json", "tensorboard"
-BASELINE, GUIDE = "baseline.json", "guide"
-CONTENTS = (CONFIG, WEIGHTS, BASELINE, STATE, METRICS, SCORES, TENSORBOARD, GUIDE)
+BASELINE = "baseline.json"
+EARLIER_GUIDE = "guide"
+"""Where version 0.1.0 kept an unfinished run's guide's labels."""
+CONTENTS = (CONFIG, WEIGHTS, GRAPH, BASELINE, STATE, METRICS, SCORES, TENSORBOARD, EARLIER_GUIDE)
+PREPARED = ".prepared"
+"""What is made before the first step and kept until the last. All of it can be made again."""
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
-    config: "TrainConfig"
+    config: TrainConfig
     classes: tuple[str, ...]
+    notice: str = ""
+    """The terms of use of the models that it started from or learnt from."""
+    kept: tuple[str, ...] = ()
+    """Those of `classes` that only `--init`'s model teaches."""
+    module: dict[str, Any] | None = None
+    """For a run that started from an `nn.Module`: how that is fed and read."""
 
     def save(self) -> None:
-        content = {"classes": self.classes, "config": asdict(self.config)}
+        content = {"classes": self.classes, "config": self.config.settings()}
+        optional = {"notice": self.notice, "kept": self.kept, "module": self.module}
+        content |= {key: value for key, value in optional.items() if value}
         write_json(self.path / CONFIG, content, FORMAT)
 
     def save_baseline(self, baseline: Baseline) -> None:
@@ -34,13 +44,12 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> "Run":
-        from .config import TrainConfig
-
         content = read_json(path / CONFIG, FORMAT)
         try:
             config = TrainConfig.from_settings(content["config"])
-            return cls(path, config, tuple(content["classes"]))
-        except (KeyError, TypeError, AttributeError, AdventrtError) as error:
+            notice, kept = str(content.get("notice", "")), tuple(content.get("kept", ()))
+            return cls(path, config, tuple(content["classes"]), notice, kept, content.get("module"))
+        except (KeyError, TypeError, AttributeError, RecursionError, AdventrtError) as error:
             raise AdventrtError(f"{path / CONFIG} is damaged ({reason(error)})") from error
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .config import TrainConfig
+from .config import ScheduleSettings, TrainConfig
 from .data.batches import Batch
 from .methods import Objective
 from .networks.network import Network
@@ -18,18 +18,18 @@ from .replay import Metrics, Replay
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def _optimizer(config: TrainConfig, network: Network) -> torch.optim.Optimizer:
+def _optimizer(settings: ScheduleSettings, network: Network) -> torch.optim.Optimizer:
     groups = [
         {
             "params": [p for p in parameters if p.requires_grad and (p.ndim > 1) == is_matrix],
-            "lr": config.lr * multiple,
+            "lr": settings.lr * multiple,
             # The paper's SGD decays biases too.
-            "weight_decay": config.weight_decay * (is_matrix or config.optimizer == "sgd"),
+            "weight_decay": settings.weight_decay * (is_matrix or settings.optimizer == "sgd"),
         }
         for parameters, multiple in network.parameter_groups()
         for is_matrix in (True, False)
     ]
-    if config.optimizer == "sgd":
+    if settings.optimizer == "sgd":
         sgd = torch.optim.SGD(groups, momentum=0.9, fused=True)
         # Its own buffers would stay unwritten if FP16's scaler skipped the first step.
         for parameter in (p for group in sgd.param_groups for p in group["params"]):
@@ -47,15 +47,16 @@ def _dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 class Trainer:
-    def __init__(self, objective: Objective, ranks: Ranks) -> None:
+    def __init__(self, config: TrainConfig, objective: Objective, ranks: Ranks) -> None:
         self.objective, self.ranks, self.step = objective.train(), ranks, 0
-        self.config, self.network, device = objective.config, objective.network, ranks.device
+        self.network, device = objective.network, ranks.device
+        self._schedule, self._seed, speed = config.schedule, config.seed, config.speed
         objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.config.compile:
+        if speed.compile:
             self.network.compile(dynamic=False)
-        self.dtype = _dtype(self.config.precision, device)
+        self.dtype = _dtype(speed.precision, device)
         self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        self.optimizers = [_optimizer(self.config, self.network), *objective.optimizers()]
+        self.optimizers = [_optimizer(config.schedule, self.network), *objective.optimizers()]
         self.schedules = [
             torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self._rate_factor(step))
             for optimizer in self.optimizers
@@ -64,13 +65,13 @@ class Trainer:
         if ranks.count > 1:  # some timm encoders keep layers that their features never reach
             self._shared = DistributedDataParallel(objective, find_unused_parameters=True)
         # A detector's batches differ in their number of boxes, and DDP works between the kernels.
-        repeats = self.config.cuda_graph and ranks.count == 1 and not self.network.anchor_plan
+        repeats = speed.cuda_graph and ranks.count == 1 and not self.network.anchor_plan
         self._replay = Replay(device) if device.type == "cuda" and repeats else None
 
     def _rate_factor(self, step: int) -> float:
-        config = self.config
-        warmed = min((step + 1) / max(config.warmup * config.steps, 1), 1)
-        return float(warmed * (1 - step / (config.decay_steps or config.steps)) ** 0.9)
+        plan = self._schedule
+        warmed = min((step + 1) / max(plan.warmup * plan.steps, 1), 1)
+        return float(warmed * (1 - step / (plan.decay_steps or plan.steps)) ** 0.9)
 
     def _take_gradients(self, batches: Sequence[Batch]) -> Metrics:
         device = self.ranks.device
@@ -88,9 +89,10 @@ class Trainer:
 
     def train_step(self, batches: Sequence[Batch]) -> Metrics:
         """Update every network by the mean gradient of `batches`; return the last one's metrics."""
-        torch.manual_seed(hash((self.config.seed, self.step, self.ranks.index)))
+        torch.manual_seed(hash((self._seed, self.step, self.ranks.index)))
         if self._replay:
-            metrics = self._replay(self._take_gradients, batches, self.config.terms_at(self.step))
+            phase = self.objective.method.at(self.step)
+            metrics = self._replay(self._take_gradients, batches, phase)
         else:
             metrics = self._take_gradients(batches)
         for optimizer, schedule in zip(self.optimizers, self.schedules, strict=True):

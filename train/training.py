@@ -1,41 +1,50 @@
-"""`train`: check the request and the data, set the run up, and save and score its end."""
+"""`train`: check the request, own the folder, run the loop, and save and score its end."""
 
+import errno
 import shutil
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
-from safetensors.torch import save
 
-from ..runtime.bundle import DETECT
-from ..runtime.classes import class_key
+from ..runtime.baseline import Baseline
+from ..runtime.bundle import SEGMENT
 from ..runtime.console import log
-from ..runtime.errors import AdventrtError
-from ..runtime.files import StrPath, atomic, check_output, clear_output, new_folder, write_json
-from ..runtime.media.addresses import check_not_live
+from ..runtime.errors import AdventrtError, reason
+from ..runtime.files import (
+    StrPath,
+    check_output,
+    claimed,
+    clear_output,
+    new_folder,
+    remove,
+    write_json,
+)
+from ..runtime.interrupts import terminate_as_interrupt
+from ..runtime.monitor.ranking import evenly
+from ..runtime.monitor.statistics import THUMBNAIL, Statistics, measure
 from . import runs
 from .checkpoints import Checkpoint, load_checkpoint, pick_device
-from .config import TrainConfig, resolve_config
-from .data import open_data
-from .data.batches import Batches
-from .data.checking import count_labels
-from .data.footage import gather_footage
-from .data.labelled import MaskSet
-from .data.streets import write_streets
+from .config import TrainConfig
+from .data.footage import Picture
+from .defaults import chosen_settings, with_defaults
 from .evaluation import score
-from .guide import Guide
-from .loop import fit, load_state
-from .methods import Objective
-from .networks import build_network
-from .networks.network import Network
+from .inputs import Inputs, absolute, generated_streets, open_inputs, with_absolute_paths
+from .loop import fit
+from .methods.method import Method
+from .preparing import Prepared, prepare, source_pictures
+from .process import training_settings
 from .ranks import Ranks, joined
 from .runs import Run
-from .trainer import Trainer
+from .starting import new_run
+
+Report = dict[str, Any]
+_BASELINE_FRAMES = 64
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def train(
@@ -46,148 +55,170 @@ def train(
     overwrite: bool = False,
     device: str = "auto",
     **settings: Any,
-) -> dict[str, Any]:
-    """Train or resume a run. `settings` are the fields of `TrainConfig`.
+) -> Report:
+    """Train a segmenter or a detector, adapt it to unlabelled footage, or resume a run.
 
-    Under `torchrun`, ranks other than the first return an empty report.
+        train(source="labelled", target=["fog.mp4", "night"], val="labelled-fog")
+        train(init="starter", target="fog.mp4")  # with no labels at all
+
+    recipe: a TOML file of settings, or the name of a shipped one.
+    out: the run's folder; by default a new one under `runs/`.
+    resume: a stopped run to go on with. It has its settings already.
+    overwrite: replace an earlier run in `out`.
+    device: `auto`, `cpu`, `cuda` or `cuda:N`.
+    settings: any of a recipe's keys, which `adventrt.train.config` explains. The main ones are
+        `source`, `target`, `val`, `init`, `teacher`, `task`, `method`, `arch`, `size` and `steps`.
+
+    The report has `run`, `steps`, `collapses`, and `val`'s scores. Under `torchrun`, ranks other
+    than the first return an empty one.
     """
     with ExitStack() as owner:
+        owner.enter_context(terminate_as_interrupt())
         ranks = owner.enter_context(joined(pick_device(device)))
-        scratch = owner.enter_context(TemporaryDirectory(prefix="adventrt-"))
+        owner.enter_context(training_settings(ranks.device))
         if resume:
             if settings or recipe or out:
                 raise AdventrtError(
                     "--resume takes its settings from the run; give it only --device"
                 )
-            path, config = Path(resume), Run.open(Path(resume)).config
-        else:
-            config = _checked(resolve_config(recipe, settings))
-            if not out and ranks.leads:
-                name = f"{config.arch.rpartition('/')[2]}-{config.method}"
-                out = owner.enter_context(new_folder(runs.RUNS, name))
-            path = ranks.from_leader(Path(out or ""))
-            check_output(path, runs.CONTENTS, overwrite=overwrite)
-            for model in filter(None, (config.init, config.teacher)):
-                if Path(model).resolve().is_relative_to(path.resolve()):
-                    raise AdventrtError(f"{model} is inside {path}; choose another --out")
-        return _run(config, path, ranks, Path(scratch), resume=bool(resume))
+            run = Run.open(Path(resume))
+            ranks.from_leader(lambda: owner.enter_context(claimed(run.path)))
+            with _room_in(run.path):
+                return _resume(run, ranks)
+        chosen = chosen_settings(recipe, settings)
+        first = _open_first(chosen["init"], chosen.get("arch", "")) if chosen.get("init") else None
+        config = _checked(with_defaults(chosen, first))
+        path = ranks.from_leader(partial(_own_folder, owner, config, out, overwrite=overwrite))
+        with _room_in(path):
+            return _begin(path, config, first, ranks)
 
 
-def _run(
-    config: TrainConfig, path: Path, ranks: Ranks, scratch: Path, *, resume: bool
-) -> dict[str, Any]:
-    where = f"{ranks.device}" + f", 1 of {ranks.count}" * (ranks.count > 1)
-    log.info(f"Model: {config.arch} at {config.size} | method: {config.method} | device: {where}")
-    data = config if config.source else _with_streets(config, scratch)
-    source = open_data(config.task, data.source, "train")
-    label_counts = count_labels(source)
-    val = open_data(config.task, data.val, "val") if data.val else None
-    if val:
-        val.ids_in(source.classes)
-        count_labels(val)
-    run = Run(path, config, source.classes)
-    if resume and Run.open(path).classes != run.classes:
-        raise AdventrtError(f"{data.source}'s classes have changed since {path} began")
-    has_state = resume and (path / runs.STATE).exists()
-    if ranks.from_leader(has_state) != has_state:
-        raise AdventrtError(f"every machine must see the same {path}; put it on a shared drive")
-
-    torch.manual_seed(config.seed)
-    network = _first_network(run, load_weights=not has_state)
-    teacher = _with_classes(config.teacher, run).network if config.teacher else None
-    target = gather_footage(
-        data.target if config.terms else (),
-        scratch / "frames",
-        size=config.size,
-        resize_filter=network.resize_filter,
-        fps=config.target_fps,
-    )
-    guide = Guide(config, ranks.device, ranks.count) if "guide" in config.terms else None
-    log.info(f"{len(source)} labelled frames, {len(target)} target frames, into {path}")
-    trainer = Trainer(Objective(config, network, label_counts.sum(0), teacher), ranks)
-    if has_state:
-        load_state(trainer, path / runs.STATE)
-    elif ranks.leads and not resume:
-        if guide:
-            guide.load()  # so that a failed download leaves an earlier run whole
-        clear_output(path, runs.CONTENTS)
-        run.save()
-    drawn, logits = target, None
-    if guide and isinstance(source, MaskSet) and trainer.step < config.steps:
-        drawn = guide.frames_of(target)
-        made = guide.label(source, label_counts, drawn, path / runs.GUIDE) if ranks.leads else path
-        logits = np.load(path / runs.GUIDE / ranks.from_leader(made).name, mmap_mode="r")
-    del guide  # its encoder's memory
-    batches = Batches(
-        config, source, label_counts, drawn, network.resize_filter, ranks.index, ranks.count, logits
-    )
-    collapses = fit(trainer, batches, run)
-    if not ranks.leads:
-        return {}
-
-    model = Checkpoint(network, config.arch, run.classes, config.size)
-    report: dict[str, Any] = {"run": str(path), "steps": trainer.step, "collapses": collapses}
-    with torch.compiler.set_stance("force_eager"):
-        if isinstance(source, MaskSet):
-            run.save_baseline(model.baseline(target or [image for image, _ in source.pairs]))
-        weights = {name: value.contiguous() for name, value in network.state_dict().items()}
-        with atomic(path / runs.WEIGHTS) as file:
-            file.write_bytes(save(weights))
-        if "guide" in config.terms:  # NFS would refuse, as the file is still mapped
-            shutil.rmtree(path / runs.GUIDE, ignore_errors=True)
-        if val:
-            report["val"] = score([model], val)
-            write_json(path / runs.SCORES, report["val"], runs.FORMAT)
-    return report
+def _open_first(name: str, arch: str) -> Checkpoint:
+    model = load_checkpoint(name, arch=arch)
+    model.check_trainable()
+    return model
 
 
 def _checked(config: TrainConfig) -> TrainConfig:
     """With absolute paths, so that the run resumes from any folder."""
-    if not config.source and (config.target or config.val):
-        raise AdventrtError("--target and --val need labelled frames too; add --source")
-    if config.source and config.terms and not config.target:
-        raise AdventrtError(f"--method {config.method} adapts to unlabelled frames; add --target")
-
-    def absolute(name: str) -> str:
-        check_not_live(name)
-        return name and str(Path(name).absolute())
-
-    keys = "source", "val", "init", "teacher", "weights", "guide_weights"
-    paths = {key: absolute(getattr(config, key)) for key in keys}
-    return replace(config, target=tuple(map(absolute, config.target)), **paths)  # type: ignore[arg-type]
-
-
-def _with_streets(config: TrainConfig, folder: Path) -> TrainConfig:
-    log.info("No --source given: using generated street scenes, clear to fog")
-    clear, fog, val = (str(folder / name) for name in ("clear", "fog", "val"))
-    frames = min(config.steps * config.batch, 200)
-    write = partial(write_streets, size=config.size, boxes=config.task == DETECT)
-    write(Path(clear), frames, fog=False, seed=0)
-    write(Path(fog), frames, fog=True, seed=1)
-    write(Path(val), min(frames, 40), fog=True, seed=2)
-    return replace(config, source=clear, target=(fog,), val=val)
-
-
-def _with_classes(name: str, run: Run) -> Checkpoint:
-    model = load_checkpoint(name)
-    if model.interface.task != run.config.task:
+    data, start, method = config.data, config.start, config.adaptation.method
+    if not data.source and not config.is_source_free and (data.target or data.val):
         raise AdventrtError(
-            f"{name} is for --task {model.interface.task}; add that, or give another"
+            "there is nothing to learn from; add --source, or give --target and a model to adapt "
+            "with --init"
         )
-    if list(map(class_key, model.classes)) != list(map(class_key, run.classes)):
+    terms = Method.of(config).names
+    if data.source and terms and not data.target:
+        raise AdventrtError(f"--method {method} adapts to unlabelled frames; add --target")
+    if config.is_source_free and not terms:
+        raise AdventrtError(f"--method {method} learns from labelled frames alone; add --source")
+
+    def model(name: str) -> str:
+        return name if name == "starter" else absolute(name)
+
+    return replace(
+        config,
+        data=with_absolute_paths(data),
+        start=replace(start, init=model(start.init), weights=absolute(start.weights)),
+        adaptation=replace(config.adaptation, teacher=model(config.adaptation.teacher)),
+        guide=replace(config.guide, guide_weights=absolute(config.guide.guide_weights)),
+    )
+
+
+def _own_folder(
+    owner: ExitStack, config: TrainConfig, out: StrPath | None, *, overwrite: bool
+) -> Path:
+    if not out:
+        name = f"{config.arch.rpartition('/')[2]}-{config.adaptation.method}"
+        out = owner.enter_context(new_folder(runs.RUNS, name))
+    path = owner.enter_context(claimed(Path(out)))
+    check_output(path, runs.CONTENTS, overwrite=overwrite)
+    for model in (config.start.init, config.adaptation.teacher):
+        if Path(model).is_absolute() and Path(model).resolve().is_relative_to(path.resolve()):
+            raise AdventrtError(f"{model} is inside {path}; choose another --out")
+    return path
+
+
+@contextmanager
+def _room_in(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        has_begun = (path / runs.CONFIG).exists() and (path / runs.PREPARED).exists()
+        then = f"run `adventrt train --resume {path}`" if has_begun else "try again"
         raise AdventrtError(
-            f"{name} has the classes {', '.join(model.classes)}; "
-            "the source must have the same, in that order"
-        )
-    return model
+            f"there is no room to write in {path} ({reason(error)}); free some, and {then}"
+        ) from error
 
 
-def _first_network(run: Run, *, load_weights: bool) -> Network:
-    config = run.config
-    if not (config.init and load_weights):
-        start = (config.weights or config.pretrained) if load_weights else False
-        return build_network(config.arch, len(run.classes), config.task, pretrained=start)
-    model = _with_classes(config.init, run)
-    if model.arch != config.arch:
-        raise AdventrtError(f"--init {config.init} is a {model.arch}; add --arch {model.arch}")
-    return model.network
+def _open_inputs(path: Path, config: TrainConfig, ranks: Ranks) -> Inputs:
+    where = f"{ranks.device}, 1 of {ranks.count}" if ranks.count > 1 else ranks.device
+    method = config.adaptation.method
+    log.info(f"Model: {config.arch} at {config.size} | method: {method} | device: {where}")
+    ranks.from_leader(partial((path / runs.PREPARED).mkdir, exist_ok=True))
+    data = config.data
+    if not data.source and not config.is_source_free:
+        folder = path.absolute() / runs.PREPARED / "streets"
+        data = ranks.from_leader(partial(generated_streets, config, folder))
+    return open_inputs(data, config.task)
+
+
+def _begin(path: Path, config: TrainConfig, first: Checkpoint | None, ranks: Ranks) -> Report:
+    """An earlier run in the folder stays whole until this one is ready for its first step."""
+    ranks.from_leader(partial(remove, path / runs.PREPARED))
+    try:
+        inputs = _open_inputs(path, config, ranks)
+        run = new_run(path, config, inputs, first)
+        inputs = inputs.in_classes(run.classes)
+        prepared = prepare(run, inputs, first, ranks, resume=False)
+        if ranks.leads:
+            clear_output(path, runs.CONTENTS)
+            run.save()
+    except BaseException:
+        if ranks.leads:
+            shutil.rmtree(path / runs.PREPARED, ignore_errors=True)
+        raise
+    return _run(run, inputs, prepared, ranks)
+
+
+def _resume(run: Run, ranks: Ranks) -> Report:
+    config, first = run.config, None
+    inputs = _open_inputs(run.path, config, ranks)
+    if inputs.source:
+        own = inputs.source.classes
+        if own != run.classes[: len(own)] or not set(run.classes[len(own) :]) <= set(run.kept):
+            raise AdventrtError(
+                f"{inputs.source.name}'s classes have changed since {run.path} began"
+            )
+    is_all_in_the_state = (run.path / runs.STATE).exists() and inputs.source and not run.kept
+    if config.start.init and not is_all_in_the_state:
+        first = _open_first(config.start.init, config.arch)
+    inputs = inputs.in_classes(run.classes)
+    return _run(run, inputs, prepare(run, inputs, first, ranks, resume=True), ranks)
+
+
+def _run(run: Run, inputs: Inputs, prepared: Prepared, ranks: Ranks) -> Report:
+    model, trainer = prepared.model, prepared.trainer
+    collapses = fit(trainer, prepared.batches, run, prepared.label_totals)
+    if not ranks.leads:
+        return {}
+    report: Report = {"run": str(run.path), "steps": trainer.step, "collapses": collapses}
+    with torch.compiler.set_stance("force_eager"):
+        if run.config.task == SEGMENT:
+            pictures = prepared.target or source_pictures(inputs, _BASELINE_FRAMES)
+            statistics = (_statistics(model, x) for x in evenly(pictures, _BASELINE_FRAMES))
+            run.save_baseline(Baseline.of_statistics(statistics))
+        model.save(run.path)
+        if inputs.val:
+            report["val"] = score([model], inputs.val)
+            write_json(run.path / runs.SCORES, report["val"], runs.FORMAT)
+    for name in (runs.PREPARED, runs.EARLIER_GUIDE):
+        shutil.rmtree(run.path / name, ignore_errors=True)  # NFS refuses while a file is mapped
+    return report
+
+
+def _statistics(model: Checkpoint, picture: Picture) -> Statistics:
+    rgb = picture.read(model.size, model.network.resize_filter)
+    return measure(rgb, model.logits(rgb), model.network.align_corners, picture.scene(THUMBNAIL))

@@ -19,20 +19,17 @@ def real_gpu(device):
         pytest.skip("PyTorch's CUDA side needs a real GPU")
 
 
-def losses(method, *, replayed, prepare=id):
+def losses(method, *, replayed, prepare=None):
     torch.manual_seed(0)
-    config = TrainConfig(
-        method=method,
-        cuda_graph=replayed,
-        steps=10,
-        precision="fp32",
-        self_training_start=0.5,
-        lr=1e-4,
-    )
-    prepare(network := build_network("resnet18", 3))
-    trainer = Trainer(Objective(config, network, np.array([6, 3, 1])), Ranks(torch.device("cuda")))
+    settings = {"method": method, "cuda_graph": replayed, "steps": 10, "precision": "fp32"}
+    config = TrainConfig.from_settings(settings | {"self_training_start": 0.5, "lr": 1e-4})
+    network = build_network("resnet18", 3)
+    if prepare:
+        prepare(network)
+    objective = Objective(config, network, np.array([6, 3, 1]))
+    trainer = Trainer(config, objective, Ranks(torch.device("cuda")))
     generator, found = torch.Generator().manual_seed(0), []
-    for step in range(config.steps):
+    for step in range(config.schedule.steps):
         views = torch.randint(25 * step + 9, (4, 2, 64, 64, 3), generator=generator).byte()
         batches = [Batch(a, a[..., 0] // 86, b, b, b[..., 0] > 250) for a, b in views.split(2)]
         found.append(trainer.train_step(batches)["loss"])

@@ -1,36 +1,55 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from adventrt.runtime import AdventrtError
-from adventrt.train.config import RECIPES, resolve_config
+from adventrt.train.config import TrainConfig
+from adventrt.train.defaults import RECIPES, resolve_config
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in RECIPES.glob("*.toml")))
 def test_each_shipped_recipe_resolves_and_flags_win(recipe):
-    assert resolve_config(recipe, {"steps": 7}).steps == 7
+    assert resolve_config(recipe, {"steps": 7}).schedule.steps == 7
 
 
 def test_deeplab_starts_from_the_paper_s_recipe():
     config = resolve_config(None, {"arch": "deeplabv2-resnet101", "source": "a", "target": "b"})
-    assert (config.optimizer, config.lr, config.batch, config.crop) == ("sgd", 2.5e-4, 1, None)
-    assert (config.size, config.source_size, config.method) == ((1024, 512), (1280, 720), "advent")
+    paper = {"optimizer": "sgd", "lr": 2.5e-4, "batch": 1, "crop": None, "method": "advent"}
+    paper |= {"size": (1024, 512), "source_size": (1280, 720)}
+    assert paper.items() <= config.settings().items()
 
 
 @pytest.mark.parametrize(
-    ("flags", "guided"),
+    ("flags", "method"),
     [
-        ({}, True),
-        ({"pretrained": False}, False),
-        ({"weights": "file"}, False),
-        ({"weights": "file", "guide_weights": "file"}, True),
-        ({"teacher": "run"}, False),
-        ({"task": "detect"}, False),
+        ({}, "style+guide"),
+        ({"weights": "file"}, "style+guide"),
+        ({"pretrained": False}, "style+mix"),
+        ({"pretrained": False, "guide_weights": "file"}, "style+guide"),
+        ({"target": ()}, "source"),
+        ({"teacher": "run"}, "distill"),
+        ({"task": "detect"}, "style"),
+        ({"task": "detect", "teacher": "run"}, "teach"),
+        ({"source": (), "target": ()}, "style+mix"),
+        ({"source": (), "init": "run"}, "guide+minent"),
+        ({"source": (), "teacher": "run"}, "distill"),
     ],
 )
-def test_the_default_downloads_no_guide_for_a_run_that_avoids_the_hub(flags, guided):
+def test_the_default_method(flags, method):
     config = resolve_config(None, {"source": "a", "target": "b"} | flags)
-    assert ("guide" in config.terms) == guided
+    assert config.adaptation.method == method
+
+
+def test_with_no_source_and_nothing_pretrained_the_guide_has_no_encoder_to_download():
+    config = resolve_config(None, {"init": "run", "target": "b", "pretrained": False})
+    assert config.guide.guide_encoder == "none"
+
+
+@pytest.mark.parametrize("source", [(), "a", ("a", "b")])
+def test_the_flat_settings_survive_json(source):
+    config = resolve_config(None, {"source": source, "crop": "none", "topic": "/a", "lr": 1})
+    assert TrainConfig.from_settings(json.loads(json.dumps(config.settings()))) == config
 
 
 def test_a_recipe_saved_on_windows_reads_the_same():
@@ -38,8 +57,8 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         b'\xef\xbb\xbfMethod = " MinEnt "\r\n\r\nsize = "320X160"\r\nlr = 1\r\n Compile = True'
     )
     config = resolve_config("r.toml", {})
-    assert (config.method, config.size, config.lr) == ("minent", (320, 160), 1.0)
-    assert config.compile
+    assert (config.adaptation.method, config.size) == ("minent", (320, 160))
+    assert config.schedule.lr == 1 and config.speed.compile
 
 
 @pytest.mark.parametrize(
@@ -57,6 +76,11 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         ('crop = "40x40"\nmethod = "advent"', "discriminator needs 64"),
         ("steps = 1\nSteps = 2", "one key twice"),
         ("steps =", r"r\.toml"),
+        ("target = [1]", "target is 1"),
+        ('init = "run"\ntarget = "b"\nmethod = "mix"', "mix needs labelled frames"),
+        pytest.param("steps = " + "[" * 20_000, r"r\.toml", id="deep array"),
+        pytest.param("size = " + "{a = " * 5000, r"r\.toml", id="deep table"),
+        pytest.param("steps" + ".a" * 5000 + " = 1", r"r\.toml", id="deep key"),
     ],
 )
 def test_a_bad_setting_is_named(line, message):

@@ -12,9 +12,10 @@ from torchvision.ops import box_convert
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Size
 from adventrt.train import evaluate, train
-from adventrt.train.config import TrainConfig, resolve_config
+from adventrt.train.config import TrainConfig
 from adventrt.train.data.batches import Batch
 from adventrt.train.data.streets import write_streets
+from adventrt.train.defaults import resolve_config
 from adventrt.train.losses import multibox_loss
 from adventrt.train.methods import Objective
 from adventrt.train.networks import build_network
@@ -73,9 +74,12 @@ def test_three_hard_negatives_count_for_each_positive():
 @pytest.mark.parametrize("method", ["source", "minent+er", "advent", "teach+mix+mic"])
 def test_images_with_no_box_train_under_every_method(method):
     torch.manual_seed(0)
-    config = TrainConfig(task="detect", method=method, self_training_start=0.0)
+    config = TrainConfig.from_settings(
+        {"task": "detect", "method": method, "self_training_start": 0}
+    )
     network = build_network("mobilenetv3", 2, "detect")
-    trainer = Trainer(Objective(config, network, np.array([5, 1])), Ranks(torch.device("cpu")))
+    objective = Objective(config, network, np.array([5, 1]))
+    trainer = Trainer(config, objective, Ranks(torch.device("cpu")))
     views = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
     metrics = trainer.train_step(
         [Batch(views, torch.zeros(2, 1, 6), views, views, views[..., 0] < 0)]
@@ -101,7 +105,7 @@ def test_with_no_data_a_detector_adapts_on_generated_streets():
 
 def test_the_paper_s_recipe_and_settings_that_a_detector_refuses():
     config = resolve_config("ssd300-vgg16", {"source": "a", "target": "b"})
-    assert (config.task, config.size, config.crop) == ("detect", (300, 300), None)
+    assert (config.task, config.size, config.views.crop) == ("detect", (300, 300), None)
     with pytest.raises(AdventrtError, match="takes 300x300"):
         resolve_config("ssd300-vgg16", {"size": "512x512"})
     with pytest.raises(AdventrtError, match="for segmenters"):
@@ -113,8 +117,8 @@ def test_ssd300_overfits_a_few_frames():
     from adventrt.runtime.compute.boxes import find_boxes
     from adventrt.train.box_metrics import BoxScores
     from adventrt.train.checkpoints import Checkpoint
+    from adventrt.train.data import open_boxes
     from adventrt.train.data.batches import padded_boxes
-    from adventrt.train.data.box_layouts import open_boxes
 
     torch.manual_seed(0)
     write_streets(Path("few"), 2, Size(300, 300), fog=False, seed=0, boxes=True)

@@ -3,18 +3,39 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Size
 from adventrt.train import train
-from adventrt.train.config import resolve_config
+from adventrt.train.config import GuideSettings, ViewSettings
+from adventrt.train.data import open_masks
 from adventrt.train.data.augment import random_view
 from adventrt.train.data.batches import Batches
 from adventrt.train.data.checking import count_labels
-from adventrt.train.data.layouts import open_labelled
-from adventrt.train.guide import Guide, _covering
+from adventrt.train.data.footage import Picture
+from adventrt.train.guide import label
+from adventrt.train.guide.encoder import Encoder
+from adventrt.train.guide.from_model import ClassMeans
+from adventrt.train.guide.from_source import FromSource, _covering
+
+SIZE = Size(128, 64)
+
+
+def fitted_on(source, tiny_guide, frames=15, steps=60):
+    settings = GuideSettings(**{key: str(value) for key, value in tiny_guide.items()})
+    return FromSource(
+        encoder=Encoder(settings, torch.device("cpu")),
+        source=source,
+        label_counts=count_labels(source),
+        source_size=SIZE,
+        size=SIZE,
+        most_frames=frames,
+        most_steps=steps,
+        seed=0,
+    )
 
 
 @given(seed=st.integers(0, 1000))
@@ -40,21 +61,43 @@ def test_the_guide_sees_every_class_and_no_frame_twice(seed, count):
 
 
 def test_its_labels_reach_the_batches_in_the_right_places(streets, tiny_guide):
-    settings = {"source": "a", "target": "b", "size": "128x64", "steps": 60, "batch": 2}
-    config = resolve_config(None, settings | tiny_guide | {"rare_class_crops": 0})
-    source, guide = open_labelled(streets / "clear"), Guide(config, torch.device("cpu"), 1)
-    counts, frames = count_labels(source), guide.frames_of([x for x, _ in source.pairs])
-    assert len(frames) == 15
-    file = guide.label(source, counts, frames, Path("guide"))
-    logits = np.load(file)
-    truth = [source.read_mask(dict(source.pairs)[frame]) for frame in frames]
-    perfect = np.float16(np.array(truth)[:, None] == np.arange(logits.shape[1])[:, None, None])
-    found, wanted = (
-        Batches(config, source, counts, frames, "bilinear", guide=x)[0][0].guide.argmax(1)
-        for x in (logits, perfect)
-    )
+    source = open_masks(streets / "clear")
+    pictures = [Picture.of(file) for file in source.images[:15]]
+    logits = np.load(label(fitted_on(source, tiny_guide), pictures, Path()))
+    truth = np.array([source.read_labels(index) for index in range(15)])
+    perfect = np.float16(truth[:, None] == np.arange(logits.shape[1])[:, None, None])
+    views = {"settings": ViewSettings(batch=2, rare_class_crops=0), "size": SIZE}
+    views |= {"resize_filter": "bilinear", "label_counts": None, "target": pictures}
+    found, wanted = (Batches(**views, guide=x)[0][0].guide.argmax(1) for x in (logits, perfect))
     assert (found == wanted).float().mean() > 0.7 > (found == wanted.flip(0, 1)).float().mean()
-    assert guide.label(source, counts, frames[:1], Path("guide")) != file
+
+
+def test_saved_labels_serve_only_the_same_content(streets, tiny_guide):
+    source = open_masks(streets / "clear")
+    guide = fitted_on(source, tiny_guide, frames=1, steps=1)
+
+    def labelled(guide, colour):
+        Image.new("RGB", SIZE, colour).save("frame.bmp")  # of one name and length every time
+        return label(guide, [Picture.of(Path("frame.bmp"))], Path())
+
+    red = labelled(guide, "red")
+    written = red.stat().st_mtime_ns
+    assert labelled(guide, "red").stat().st_mtime_ns == written
+    assert labelled(guide, "blue") != red
+    assert labelled(fitted_on(open_masks(streets / "fog"), tiny_guide, 1, 1), "red") != red
+
+
+@given(seed=st.integers(0, 1000))
+@settings(max_examples=10)
+def test_class_means_mend_a_model_s_mistakes_and_invent_no_class(seed):
+    torch.manual_seed(seed)
+    truth = torch.randint(3, (900,))
+    features = torch.eye(3, 16)[truth] + 0.15 * torch.randn(900, 16) + 5
+    guessed = torch.where(torch.rand(900) < 0.3, torch.randint(3, (900,)), truth)
+    means = ClassMeans.fitted(features, (2 * torch.eye(4)[guessed]).softmax(1))
+    beliefs = means.beliefs(features.T.reshape(16, 30, 30), (30, 30))
+    assert (beliefs.argmax(0).flatten() == truth).float().mean() > 0.97
+    assert not beliefs[3].any()
 
 
 def test_a_guide_that_cannot_be_had_leaves_an_earlier_run_alone(streets, tiny_guide):
@@ -62,7 +105,7 @@ def test_a_guide_that_cannot_be_had_leaves_an_earlier_run_alone(streets, tiny_gu
     settings |= {"size": "128x64", "steps": 2, "batch": 2, "pretrained": False, "device": "cpu"}
     train(**settings)
     before = {path: path.stat().st_mtime_ns for path in Path("run").iterdir()}
-    assert "guide" in Path("run/run.json").read_text() and Path("run/guide") not in before
-    with pytest.raises(AdventrtError, match="could not load the guide"):
+    assert "guide" in Path("run/run.json").read_text() and Path("run/.prepared") not in before
+    with pytest.raises(AdventrtError, match=r"could not load the guide.*hf download"):
         train(**settings | {"guide_weights": "missing.pth"}, overwrite=True)
     assert before == {path: path.stat().st_mtime_ns for path in Path("run").iterdir()}

@@ -10,22 +10,26 @@ import torch
 RANK = """
 import os, sys, torch
 from adventrt.train import train, training
-from adventrt.train.data.batches import Batches
+from adventrt.train.data.footage import Footage
 
-def fit(trainer, batches, run, original=training.fit):
-    found = original(trainer, batches, run)
+def fit(trainer, batches, *rest, original=training.fit):
+    found = original(trainer, batches, *rest)
     state = {"weights": dict(trainer.objective.named_parameters()), "batch": batches[0][0].source}
     torch.save(state, f"rank{os.environ['RANK']}.pt")
     return found
 
-training.fit = fit
+def unpack(*arguments, original=Footage._unpack):
+    open(f"unpacked{os.environ['RANK']}", "x").close()
+    original(*arguments)
+
+training.fit, Footage._unpack = fit, unpack
 from adventrt.cli import main
 main()
 """
 
 
 @pytest.mark.parametrize("guided", [False, True])
-def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets, tiny_guide, guided):
+def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets, clip, tiny_guide, guided):
     Path("rank.py").write_text(RANK)
     Path("r.toml").write_text(
         "pretrained = false\nbatch = 2\naccumulate = 2\nself_training_start = 0.4\n"
@@ -42,7 +46,7 @@ def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets, tiny_gu
     ]
     flags = "train --recipe r.toml --method advent+mix --size 128x64 --steps 3 --device cpu --json"
     flags = flags.replace("mix", "guide") if guided else flags
-    data = ["--source", streets / "clear", "--target", streets / "fog"]
+    data = ["--source", streets / "clear", "--target", streets / "fog", clip]
     done = subprocess.run(
         [*launch, "rank.py", *flags.split(), *data],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
@@ -52,6 +56,7 @@ def test_two_cpu_ranks_see_other_data_and_keep_the_same_weights(streets, tiny_gu
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert [path.as_posix() for path in Path("runs").iterdir()] == [json.loads(done.stdout)["run"]]
+    assert [path.name for path in Path().glob("unpacked*")] == ["unpacked0"]
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     assert not torch.equal(first["batch"], second["batch"])
     assert any("discriminators" in name for name in first["weights"])

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 import signal
@@ -11,11 +12,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adventrt.runtime import AdventrtError
-from adventrt.runtime.frames import Size
 from adventrt.train import evaluate, train
 from adventrt.train.data.batches import Batches
-from adventrt.train.data.footage import gather_footage
-from adventrt.train.guide import Guide
+from adventrt.train.guide.encoder import Encoder
 from adventrt.train.trainer import Trainer
 
 QUICK = {"size": "128x64", "steps": 4, "batch": 2, "pretrained": False, "device": "cpu"}
@@ -50,7 +49,7 @@ def test_four_steps_equal_two_and_a_resume_that_reads_no_earlier_batch(
         train(out="halves", **settings)
     with pytest.raises(AdventrtError, match="--resume"):
         evaluate("halves", data=streets / "fog")
-    monkeypatch.delattr(Guide, "load")  # its labels were kept
+    monkeypatch.delattr(Encoder, "_loaded")  # its labels were kept
     train(resume="halves", device="cpu")
     assert read == [0, 1, 2, 3]
     whole, halves = (load_file(f"{name}/model.safetensors") for name in ("whole", "halves"))
@@ -118,18 +117,13 @@ def test_a_torn_image_in_a_loader_worker_ends_the_run_with_one_line(streets):
     )
 
 
-def test_a_dashcam_s_folder_gives_its_videos_and_not_their_thumbnails(clip, streets):
+def test_a_dashcam_s_folder_gives_its_videos_and_not_their_thumbnails(clip, streets, caplog):
     Path("card").mkdir()
     shutil.copy(clip, "card/a.mp4")
     shutil.copy(streets / "fog/images/0000.jpg", "card/a.jpg")
-    assert (
-        len(
-            gather_footage(
-                ["card"], Path("cache"), size=Size(64, 64), resize_filter="bilinear", fps=25
-            )
-        )
-        == 12
-    )
+    caplog.set_level(logging.INFO, "adventrt")
+    train(source=[streets / "clear", streets / "fog"], target="card", target_fps=25, **QUICK)
+    assert "32 labelled frames, 12 target frames" in caplog.text
 
 
 def test_requests_that_cannot_be_met_are_refused(streets):

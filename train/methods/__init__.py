@@ -1,6 +1,7 @@
 """The training objective: the source's loss, plus the terms that `--method` names."""
 
 import copy
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,79 +15,93 @@ from ..data.batches import Batch
 from ..losses import class_weights, self_information
 from ..networks.network import Network
 from .detection import DetectionStep
-from .entropy import AdvEnt, ClassPrior, MinEnt
-from .restyling import restyled
+from .method import TERMS, Method
+from .remembering import Remembering
 from .segmentation import SegmentationStep
-from .self_training import Distillation, MaskedImages, MixedImages, PseudoLabels, TaughtLabels
-from .step import Step, Term
+from .step import Step
+from .term import Context, Needs, Term
 
-TERMS: dict[str, type[Term]] = {
-    "minent": MinEnt,
-    "cp": ClassPrior,
-    "advent": AdvEnt,
-    "pseudo": PseudoLabels,
-    "teach": TaughtLabels,
-    "guide": TaughtLabels,
-    "mix": MixedImages,
-    "mic": MaskedImages,
-    "distill": Distillation,
-}
+
+@dataclass(frozen=True)
+class Teacher:
+    network: Network
+    lacks: tuple[int, ...] = ()
+    """The run's classes that it cannot name."""
 
 
 class Objective(nn.Module):
     """Every pass of a step is inside one `forward`, so DDP sees one forward for each backward."""
 
     class_weights: Tensor
+    untaught: Tensor | None
 
     def __init__(
         self,
         config: TrainConfig,
         network: Network,
         label_totals: NDArray[np.int64],
-        teacher: Network | None = None,
+        teacher: Teacher | None = None,
+        *,
+        remembering: Remembering | None = None,
+        background: int | None = None,
     ) -> None:
         """With no `teacher` or guide, terms that need one get a moving average of the network."""
         super().__init__()
-        self.config, self.network = config, network
-        network.set_up(config)
-        self._averaging = teacher is None and config.teaches_itself
-        self.teacher = copy.deepcopy(network) if self._averaging else teacher
-        if self.teacher:
-            self.teacher.requires_grad_(False)
-        weights = class_weights(label_totals, config.class_balance)
+        self.network, self.method = network, Method.of(config)
+        self.remembering, self._background = remembering, background
+        self._settings, self._momentum = config.losses, config.adaptation.teacher_momentum
+        network.set_up(config.network)
+
+        is_taught = bool(self.method.needing(Needs.TEACHER))
+        self._averaging = is_taught and not teacher and not self.method.is_guided
+        if self._averaging:
+            teacher = Teacher(copy.deepcopy(network))
+        self.teacher = teacher.network.requires_grad_(False) if teacher else None
+        untaught = None
+        if teacher and teacher.lacks:
+            untaught = torch.tensor(np.isin(range(len(label_totals)), teacher.lacks))
+        elif remembering and self.method.is_guided:  # the guide knows only the source's classes
+            untaught = remembering.kept.clone()
+        self.register_buffer("untaught", untaught, persistent=False)
+
+        weights = class_weights(label_totals, config.losses.class_balance)
         self.register_buffer("class_weights", weights, persistent=False)
         shares = torch.tensor(label_totals / label_totals.sum(), dtype=torch.float32)
-        self.terms = nn.ModuleDict(
-            {n: TERMS[n](config, shares, network) for n in config.terms if n in TERMS}
-        )
-
-    def _term(self, name: str) -> Term:
-        term = self.terms[name]
-        assert isinstance(term, Term)
-        return term
+        context = Context(config.terms, network, shares, self.method.names)
+        self._terms: dict[str, Term] = {name: TERMS[name](context) for name in self.method.names}
+        self.terms = nn.ModuleDict(self._terms)
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
-        return [optimizer for name in self.terms for optimizer in self._term(name).optimizers()]
+        return [optimizer for term in self._terms.values() for optimizer in term.optimizers()]
 
     def step(self, batch: Batch) -> Step:
         kind = DetectionStep if self.network.anchor_plan else SegmentationStep
-        return kind(self.config, self.network, self.teacher, batch, self.class_weights)
+        return kind(
+            settings=self._settings,
+            network=self.network,
+            teacher=self.teacher,
+            batch=batch,
+            class_weights=self.class_weights,
+            background=self._background,
+            kept=self.remembering.kept if self.remembering else None,
+            untaught=self.untaught,
+        )
 
     def forward(self, batch: Batch, step_index: int) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the step's metrics."""
-        active = self.config.terms_at(step_index)
-        step = self.step(restyled(batch) if "style" in active else batch)
-        main, *auxiliary = step.source_losses()
-        losses = [self.config.auxiliary_source_weight * loss for loss in auxiliary]
-        losses += [self._term(name).loss(step) for name in self.terms if name in active]
-        total = sum(losses, main)
-        metrics = {"loss": total, "source_loss": main, **step.metrics}
-        if (seen := step.target_prediction()) is not None:
-            seen = seen[..., ::2, ::2]
-            metrics["target_entropy"] = self_information(seen).sum(1).mean()
-            if isinstance(step, SegmentationStep):
-                winners = seen == seen.amax(1, keepdim=True)
-                metrics["target_shares"] = winners.float().mean((0, 2, 3))
+        terms = [self._terms[name] for name in self.method.at(step_index)]
+        for term in terms:
+            batch = term.prepared(batch)
+        step, losses = self.step(batch), []
+        if batch.source.numel():
+            main, *auxiliary = step.source_losses()
+            step.metrics["source_loss"] = main
+            losses += [main, *(self._settings.auxiliary_source_weight * x for x in auxiliary)]
+        losses += [loss for term in terms if (loss := term.loss(step)) is not None]
+        if self.remembering:
+            losses.append(self.remembering.loss(step))
+        total = sum(losses[1:], losses[0])
+        metrics = {"loss": total, **step.metrics, **_target_metrics(step)}
         return total, {name: value.detach() for name, value in metrics.items()}
 
     @cached_property
@@ -100,4 +115,17 @@ class Objective(nn.Module):
     def update_teacher(self) -> None:
         if self._averaging:
             teacher, student = self._teacher_and_student
-            get_ema_multi_avg_fn(self.config.teacher_momentum)(teacher, student, None)
+            get_ema_multi_avg_fn(self._momentum)(teacher, student, None)
+
+
+def _target_metrics(step: Step) -> dict[str, Tensor]:
+    seen = step.target_prediction()
+    if seen is None:
+        return {}
+    seen, inside = seen[..., ::2, ::2], step.inside[:, None, ::2, ::2]
+    count = inside.sum().clamp(min=1)
+    metrics = {"target_entropy": (self_information(seen) * inside).sum() / count}
+    if isinstance(step, SegmentationStep):
+        winners = (seen == seen.amax(1, keepdim=True)) & inside
+        metrics["target_shares"] = winners.sum((0, 2, 3)) / count
+    return metrics

@@ -11,7 +11,8 @@ from torch import Tensor
 from ...cpp_ops.plans import Shape
 from ...runtime.compute.boxes import detect
 from ..data.batches import padded_boxes
-from ..losses import multibox_loss
+from ..data.labelled import IGNORE
+from ..losses import folded, multibox_loss
 from ..networks.anchors import AnchorPlan, Anchors
 from .step import Step
 
@@ -25,6 +26,8 @@ def _anchors(plan: AnchorPlan, shape: Shape, device: torch.device) -> Anchors:
 
 
 class DetectionStep(Step):
+    first_class = 1
+
     def _anchors_of(self, rgb: Tensor) -> Anchors:
         assert self.network.anchor_plan
         return _anchors(self.network.anchor_plan, (rgb.shape[1], rgb.shape[2]), rgb.device)
@@ -34,13 +37,13 @@ class DetectionStep(Step):
     ) -> list[Tensor]:
         return [self._anchors_of(rgb).flatten(heads)[1].float().log_softmax(1)[:, :, None]]
 
+    def on_grid(self, pixels: Tensor) -> Tensor:
+        x, y = self._anchors_of(pixels).boxes[:2].long()
+        return pixels[:, None, y.clamp(max=pixels.shape[1] - 1), x.clamp(max=pixels.shape[2] - 1)]
+
     @cached_property
-    def inside(self) -> Tensor:
-        padding = self.batch.target_padding
-        x, y = self._anchors_of(padding).boxes[:2].long()
-        return ~padding[
-            :, None, y.clamp(max=padding.shape[1] - 1), x.clamp(max=padding.shape[2] - 1)
-        ]
+    def source_labels(self) -> Tensor:
+        return self._anchors_of(self.batch.source).match(self.batch.labels)[0][:, None]
 
     def as_map(self, values: Tensor, rgb: Tensor) -> Tensor:
         """The maps are padded with zeros to the first one's size, and stacked by channel."""
@@ -55,12 +58,40 @@ class DetectionStep(Step):
         ]
         return torch.cat(padded, 1)
 
-    def _loss(self, heads: list[Tensor], rgb: Tensor, boxes: Tensor) -> Tensor:
-        anchors = self._anchors_of(rgb)
-        return multibox_loss(*anchors.flatten(heads), *anchors.match(boxes))
+    def _loss(
+        self, heads: list[Tensor], rgb: Tensor, boxes: Tensor, *, source: bool, target: bool
+    ) -> Tensor:
+        """`source` and `target` say whose views are in `rgb`, and whose labels are in `boxes`."""
+        anchors, batch = self._anchors_of(rgb), self.batch
+        (offsets, logits), (labels, wanted) = anchors.flatten(heads), anchors.match(boxes)
+        masks: list[Tensor] = []
+        unlabelled: list[Tensor | None] = []
+        if source:
+            masks.append(batch.source_masked)
+            unlabelled += [batch.lacking, self.kept]
+        if target:
+            masks.append(batch.target_masked)
+            unlabelled.append(self.untaught)
+        for masked in masks:
+            if masked.numel():
+                labels = labels.masked_fill(self.on_grid(masked)[:, 0], IGNORE)
+        for classes in unlabelled:
+            if classes is not None and classes.numel():  # those may be in the background
+                as_background = folded(logits.float(), F.pad(classes, (1, 0)), 0)
+                logits = torch.where(labels[:, None] == 0, as_background, logits)
+        return multibox_loss(offsets, logits, labels, wanted)
 
     def source_losses(self) -> list[Tensor]:
-        return [self._loss(self.source_heads, self.batch.source, self.batch.labels)]
+        views, boxes = self.batch.source, self.batch.labels
+        return [self._loss(self.source_heads, views, boxes, source=True, target=False)]
+
+    def drift_loss(
+        self, divergence: Tensor, found: Tensor, rgb: Tensor, heads: list[Tensor], old: list[Tensor]
+    ) -> Tensor:
+        """The kept classes' boxes must stay in place too."""
+        now, before = (self._anchors_of(rgb).flatten(x)[0].float() for x in (heads, old))
+        shifts = F.smooth_l1_loss(now, before, reduction="none").sum(1, keepdim=True)
+        return (divergence + found * shifts).sum() / found.sum().clamp(min=len(rgb))
 
     @cached_property
     def _guesses(self) -> Tensor:
@@ -73,17 +104,16 @@ class DetectionStep(Step):
         boxes = []
         for output in reader([head.float() for head in self.teacher_heads]).cpu().numpy():
             found = detect(output, shape, _DOUBTFUL_SCORE)
-            doubted = found.scores < self.config.confidence
+            doubted = found.scores < self.settings.confidence
             boxes.append(np.column_stack([found.corners, found.labels, doubted]).astype(np.float32))
         self.metrics["trusted_boxes"] = torch.tensor(np.mean([(x[:, 5] == 0).sum() for x in boxes]))
         return torch.from_numpy(padded_boxes(boxes)).to(views.device)
 
     def taught_loss(self, rgb: Tensor) -> Tensor:
-        return self._loss(self.heads(rgb), rgb, self._guesses)
+        return self._loss(self.heads(rgb), rgb, self._guesses, source=False, target=True)
 
     def mixed_loss(self) -> Tensor:
         """A source view is blended with the target, and the boxes of both count."""
         mixed = (self.batch.source.float() + self.batch.target) / 2
-        return self._loss(
-            self.heads(mixed), mixed, torch.cat([self.batch.labels, self._guesses], 1)
-        )
+        boxes = torch.cat([self.batch.labels, self._guesses], 1)
+        return self._loss(self.heads(mixed), mixed, boxes, source=True, target=True)

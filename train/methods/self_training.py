@@ -4,9 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...runtime.errors import AdventrtError
+from ..config import NO_ENCODER, TrainConfig
 from ..data.labelled import IGNORE
-from ..losses import cross_entropy
-from .step import Step, Term
+from ..losses import cross_entropy, without
+from .step import Step
+from .term import Needs, Term
 
 _MASK_BLOCKS = 8  # along a view's shorter side, as 64 pixels are of 512
 _MASKED_SHARE = 0.7
@@ -15,22 +18,49 @@ _MASKED_SHARE = 0.7
 class PseudoLabels(Term):
     """The baseline that MinEnt softens: cross-entropy against the network's confident argmax."""
 
+    needs = Needs.PIXELS | Needs.WARM_UP
+
     def loss(self, step: Step) -> Tensor:
         best, guess = step.target[0].detach().max(1)
-        trusted = (best.exp() >= self.config.confidence) & step.inside
+        trusted = (best.exp() >= step.settings.confidence) & step.inside
         labels = guess.masked_fill(~trusted, IGNORE)
-        return self.config.target_weight * cross_entropy(step.target[0], labels)
+        return self.settings.target_weight * cross_entropy(step.target[0], labels)
 
 
 class TaughtLabels(Term):
     """The network sees the target with its look changed, and must give the teacher's labels."""
+
+    needs = Needs.TEACHER | Needs.WARM_UP
 
     def loss(self, step: Step) -> Tensor:
         step.metrics["taught_loss"] = loss = step.taught_loss(step.batch.target)
         return loss
 
 
+class GuidedLabels(TaughtLabels):
+    needs = Needs.GUIDE | Needs.PIXELS
+
+    @classmethod
+    def check(cls, config: TrainConfig, names: tuple[str, ...]) -> None:
+        if "teach" in names:
+            raise AdventrtError("guide is teach with the guide's labels; leave one of them out")
+        if config.guide.guide_encoder == NO_ENCODER and not config.is_source_free:
+            raise AdventrtError(
+                "a guide that is fitted on a source needs a guide_encoder; name one"
+            )
+
+
 class MixedImages(Term):
+    needs = Needs.SOURCE | Needs.TEACHER | Needs.WARM_UP
+
+    @classmethod
+    def check(cls, config: TrainConfig, names: tuple[str, ...]) -> None:
+        if config.source_view != config.target_view:
+            raise AdventrtError(
+                f"mix pastes source views ({config.source_view}) into target views "
+                f"({config.target_view}); give both one size with --size, or with a recipe's crop"
+            )
+
     def loss(self, step: Step) -> Tensor:
         step.metrics["mixed_loss"] = loss = step.mixed_loss()
         return loss
@@ -38,6 +68,8 @@ class MixedImages(Term):
 
 class MaskedImages(Term):
     """The network sees the target with most blocks hidden, and must give the teacher's labels."""
+
+    needs = Needs.TEACHER | Needs.WARM_UP
 
     def loss(self, step: Step) -> Tensor:
         target = step.batch.target
@@ -54,7 +86,10 @@ class MaskedImages(Term):
 class Distillation(Term):
     """The divergence from a trained teacher's class distribution, on the target."""
 
+    needs = Needs.NAMED_TEACHER | Needs.PIXELS
+
     def loss(self, step: Step) -> Tensor:
-        divergence = F.kl_div(step.target[0], step.taught, reduction="none", log_target=True)
+        predicted = without(step.target[0], step.untaught)
+        divergence = F.kl_div(predicted, step.taught, reduction="none", log_target=True)
         step.metrics["distillation_loss"] = loss = step.mean_inside(divergence.sum(1))
         return loss

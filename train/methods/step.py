@@ -3,27 +3,37 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..config import TrainConfig
+from ..config import LossSettings
 from ..data.batches import Batch
 from ..networks.network import Network
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Step(ABC):
     """Predictions are float32 log-probabilities, NxCxHxW, by head. Images are NxHxWx3.
 
     Each task says what its predictions and labels are; the terms are the same for both.
     """
 
-    config: TrainConfig
+    first_class: ClassVar[int] = 0
+    """The channel of a prediction that holds class 0."""
+
+    settings: LossSettings
     network: Network
     teacher: Network | None
     batch: Batch
     class_weights: Tensor
+    background: int | None = None
+    """The class of a mask that stands for everything else."""
+    kept: Tensor | None = None
+    """True for the first model's classes that the source has no label of."""
+    untaught: Tensor | None = None
+    """True for the classes that the teacher, or the guide, cannot name."""
     metrics: dict[str, Tensor] = field(default_factory=dict)
 
     @abstractmethod
@@ -31,10 +41,14 @@ class Step(ABC):
         self, heads: list[Tensor], rgb: Tensor, align_corners: bool
     ) -> list[Tensor]: ...
 
+    @abstractmethod
+    def on_grid(self, pixels: Tensor) -> Tensor:
+        """An NxHxW map of a view's pixels, at the places of a prediction on that view."""
+
     @cached_property
     @abstractmethod
-    def inside(self) -> Tensor:
-        """NxHxW: the places in a target prediction that are not padding."""
+    def source_labels(self) -> Tensor:
+        """At each place of a source prediction, the right channel or IGNORE."""
 
     @abstractmethod
     def source_losses(self) -> list[Tensor]:
@@ -48,6 +62,12 @@ class Step(ABC):
     def mixed_loss(self) -> Tensor:
         """On a mixture of source and target views, against true and taught labels."""
 
+    @abstractmethod
+    def drift_loss(
+        self, divergence: Tensor, found: Tensor, rgb: Tensor, heads: list[Tensor], old: list[Tensor]
+    ) -> Tensor:
+        """For leaving the `old` heads' answers. `found` is their belief in a kept class."""
+
     def as_map(self, values: Tensor, rgb: Tensor) -> Tensor:
         """Values in the shape of a prediction on `rgb`, as a picture for a discriminator."""
         return values
@@ -59,8 +79,17 @@ class Step(ABC):
         return self.log_probabilities(self.heads(rgb), rgb, self.network.align_corners)
 
     @cached_property
+    def inside(self) -> Tensor:
+        """The places in a target prediction that are neither padding nor masked."""
+        return ~self.on_grid(self.batch.target_padding)
+
+    @cached_property
     def source_heads(self) -> list[Tensor]:
         return self.heads(self.batch.source)
+
+    @cached_property
+    def target_heads(self) -> list[Tensor]:
+        return self.heads(self.batch.target)
 
     @cached_property
     def source(self) -> list[Tensor]:
@@ -70,7 +99,9 @@ class Step(ABC):
 
     @cached_property
     def target(self) -> list[Tensor]:
-        return self.predict(self.batch.target)
+        return self.log_probabilities(
+            self.target_heads, self.batch.target, self.network.align_corners
+        )
 
     @cached_property
     def teacher_heads(self) -> list[Tensor]:
@@ -87,25 +118,9 @@ class Step(ABC):
         return self.log_probabilities(self.teacher_heads, views, corners)[0]
 
     def mean_inside(self, values: Tensor) -> Tensor:
-        return (values * self.inside).sum() / self.inside.sum()
+        return (values * self.inside).sum() / self.inside.sum().clamp(min=1)
 
     def target_prediction(self) -> Tensor | None:
         """Whichever prediction on the target has been made already."""
         made = vars(self)
         return made["target"][0].detach() if "target" in made else made.get("taught")
-
-
-class Term(nn.Module):
-    """One part of the target's loss. One that has parameters also brings their optimiser."""
-
-    def __init__(self, config: TrainConfig, source_shares: Tensor, network: Network) -> None:
-        super().__init__()
-        self.config = config
-        weights = config.target_weight, config.auxiliary_target_weight
-        self.head_weights = weights[: network.head_count]
-
-    def loss(self, step: Step) -> Tensor:
-        raise NotImplementedError
-
-    def optimizers(self) -> list[torch.optim.Optimizer]:
-        return []

@@ -10,7 +10,8 @@ from adventrt.train.config import TrainConfig
 from adventrt.train.data.batches import Batch
 from adventrt.train.health import collapses
 from adventrt.train.losses import cross_entropy, domain_loss, self_information
-from adventrt.train.methods import Objective
+from adventrt.train.methods import Objective, Teacher
+from adventrt.train.methods.method import Method
 from adventrt.train.metrics import Scores, auroc
 from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.ranks import Ranks
@@ -28,9 +29,11 @@ def batch(label=None):
 def trainer(method, arch="mobilenetv3", teacher=None, **settings):
     torch.manual_seed(0)
     settings = {"self_training_start": 0.0, "teacher": "run" if teacher else ""} | settings
-    config = TrainConfig(method=method, **settings)
-    objective = Objective(config, build_network(arch, 3), np.array([6, 3, 1]), teacher)
-    return Trainer(objective, Ranks(torch.device("cpu")))
+    config = TrainConfig.from_settings({"method": method} | settings)
+    objective = Objective(
+        config, build_network(arch, 3), np.array([6, 3, 1]), teacher and Teacher(teacher)
+    )
+    return Trainer(config, objective, Ranks(torch.device("cpu")))
 
 
 def step_of(fitted, **given):
@@ -164,8 +167,8 @@ def test_the_network_sees_an_altered_target(method):
 
 
 def test_self_training_waits_for_its_start():
-    config = TrainConfig(method="minent + mix", steps=10, self_training_start=0.3)
-    assert (config.terms_at(2), config.terms_at(3)) == (("minent",), ("minent", "mix"))
+    config = TrainConfig.from_settings({"method": "minent + mix", "steps": 10})
+    assert (Method.of(config).at(2), Method.of(config).at(3)) == (("minent",), ("minent", "mix"))
 
 
 def test_distillation_moves_the_network_towards_a_teacher_that_stays():
