@@ -370,7 +370,8 @@ def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
     "--patience",
     type=float,
     metavar="SECONDS",
-    help="Give up on a live source that is silent this long. Default: 10 at first, then never.",
+    help="Give up on a silent live source (default: 10 s at first, then never), or on a Ray "
+    "cluster with no machine to fit (600 s).",
 )
 @option("--jsonl", is_flag=True, help="Also print each frame's line on standard output.")
 @option("--show", is_flag=True, help="Serve a live view on 127.0.0.1.")
@@ -399,7 +400,7 @@ def infer_command(sources: tuple[str, ...], jsonl: bool = False, **options: Any)
 @option(
     "--format",
     type=click.Choice(["folder", "cvat"], case_sensitive=False),
-    help="folder (the default) is what `train` reads; cvat is an archive that CVAT imports.",
+    help="folder (the default) is what `train` reads; cvat adds an archive that CVAT imports.",
 )
 @option("--out", metavar="DIR", help="Default: a new folder, mined/.")
 @device_option
