@@ -5,18 +5,13 @@ from fractions import Fraction
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-ENCODERS = {
-    "h264_nvenc": {"preset": "p2", "rc": "vbr", "cq": "27", "bf": "0"},
-    "h264_qsv": {"global_quality": "25", "bf": "0"},
-    "h264_videotoolbox": {"b": "8M"},
-    "libx264": {"preset": "ultrafast", "crf": "25"},
-}
-"""With their options, in the order that they are tried."""
 DECODERS = ("cuda", "vaapi", "videotoolbox")
+"""FFmpeg's, in the order that they are tried."""
+JETSON_MARK = Path("/etc/nv_tegra_release")
 _TRIAL_SIDE, _TRIAL_FRAMES = 256, 2
 
 
@@ -27,34 +22,25 @@ class Codecs(NamedTuple):
     def __str__(self) -> str:
         return f"decoder: {self.decoder} | encoder: {self.encoder}"
 
-    def accelerator(self) -> Any:
-        """For `av.open`. A stream that the hardware cannot take is decoded in software."""
-        from av.codec.hwaccel import HWAccel
-
-        return None if self.decoder == SOFTWARE.decoder else HWAccel(self.decoder)
-
 
 SOFTWARE = Codecs()
 
 
 def survives(codecs: Codecs) -> bool:
-    """Whether a grey ramp comes back from the encoder and the decoder. Errors are theirs."""
+    """Whether a ramp of colours comes back from the encoder and the decoder. Errors are theirs."""
     from .video_reader import VideoReader
     from .video_writer import VideoWriter, from_rgb
 
-    ramp = np.broadcast_to(
-        np.arange(_TRIAL_SIDE, dtype=np.uint8)[:, None], (_TRIAL_SIDE,) * 2 + (3,)
-    )
+    down, across = np.indices((_TRIAL_SIDE, _TRIAL_SIDE), np.uint8)
+    ramp, rate = np.dstack([down, 255 - down, across]), Fraction(25)
     with TemporaryDirectory() as folder:
         path = Path(folder, "trial.mp4")
-        with closing(
-            VideoWriter(path, _TRIAL_SIDE, _TRIAL_SIDE, Fraction(25), codecs.encoder)
-        ) as writer:
+        with closing(VideoWriter(path, _TRIAL_SIDE, _TRIAL_SIDE, rate, codecs.encoder)) as writer:
             for index in range(_TRIAL_FRAMES):
-                writer.write(from_rgb(ramp.copy()), index / 25)
-        with closing(VideoReader(path, codecs)) as reader:
+                writer.write(from_rgb(ramp), float(index / rate))
+        with closing(VideoReader(path, codecs.decoder)) as reader:
             errors = [np.abs(frame.image - ramp.astype(int)).mean() for frame in reader.frames()]
-    return len(errors) == _TRIAL_FRAMES and max(errors) < 4
+    return reader.decoder == codecs.decoder and len(errors) == _TRIAL_FRAMES and max(errors) < 4
 
 
 def _passes(codecs: Codecs) -> bool:
@@ -68,8 +54,14 @@ def best_codecs() -> Codecs:
     import av
     from av.codec.hwaccel import hwdevices_available
 
-    decoders = (Codecs(decoder=name) for name in DECODERS if name in hwdevices_available())
-    hardware = (name for name in ENCODERS if name != SOFTWARE.encoder)
-    encoders = (Codecs(encoder=name) for name in hardware if name in av.codecs_available)
-    decoding, encoding = (next(filter(_passes, tried), SOFTWARE) for tried in (decoders, encoders))
-    return Codecs(decoding.decoder, encoding.encoder)
+    from .decoding import JETSON
+    from .video_writer import ENCODERS
+
+    decoders = [name for name in DECODERS if name in hwdevices_available()]
+    if JETSON_MARK.exists():  # elsewhere, starting GStreamer would only cost time
+        decoders.insert(0, JETSON)
+    encoders = [x for x in ENCODERS if x != SOFTWARE.encoder and x in av.codecs_available]
+    return Codecs(
+        next((name for name in decoders if _passes(Codecs(decoder=name))), SOFTWARE.decoder),
+        next((name for name in encoders if _passes(Codecs(encoder=name))), SOFTWARE.encoder),
+    )

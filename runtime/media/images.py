@@ -1,50 +1,95 @@
 """Finding and reading image files."""
 
+import io
+import os
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ..errors import AdventrtError, reason
 from ..frames import Rgb, check_frame_size
+from .depths import in_8_bits
 
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+IMAGE_SUFFIXES = {
+    *(".avif", ".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
+    *(".ppm", ".tif", ".tiff", ".webp"),
+}
+_NUMBER = re.compile(r"(\d+)")
+_SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101  # a TIFF page's tag, and its bits
 
 
 def natural_order(path: Path) -> list[int | str]:
     """A sort key that puts frame2 before frame10."""
-    parts = re.split(r"(\d+)", path.as_posix().casefold())
+    parts = _NUMBER.split(path.as_posix().casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: (natural_order(path), path))
+
+
+def walk(folder: Path) -> list[Path]:
+    """Files at any depth, in no order, without hidden ones such as `._frame.png`.
+
+    Linked folders are followed, unless they lead back up or to one that has been read. A folder
+    that cannot be listed is given as if it were a file, so that it is not lost without a word.
+    """
+    found: list[Path] = []
+    seen = set(folder.resolve().parents)
+    waiting = deque([folder] if folder.is_dir() else [])
+    while waiting:
+        parent = waiting.pop()
+        if (real := parent.resolve()) in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
+        except OSError:
+            found.append(parent)
+            continue
+        for entry in (x for x in entries if not x.name.startswith(".")):
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append(parent / entry.name)
+            elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 (it never raises)
+                waiting.appendleft(parent / entry.name)  # last, so that a folder keeps its own name
+            else:
+                found.append(parent / entry.name)
+    return found
+
+
 def find_files(folder: Path, suffixes: set[str]) -> list[Path]:
-    """Matching files at any depth, in natural order, without hidden ones such as `._frame.png`."""
-    depth = len(folder.parts)
-    found = [
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.parts[depth:])
-    ]
-    return sorted(sorted(found), key=natural_order)
+    """Those of `walk`'s files that match, in natural order."""
+    return in_natural_order(path for path in walk(folder) if path.suffix.lower() in suffixes)
+
+
+@contextmanager
+def _opened(file: Path | io.BytesIO, origin: object) -> Iterator[Image.Image]:
+    try:
+        with Image.open(file) as image:
+            check_frame_size(*image.size, origin)
+            yield image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        why = "no JPEG, PNG or other kind that is read" if unknown else reason(error)
+        raise AdventrtError(
+            f"{origin} is not a readable image ({why}); replace or remove it"
+        ) from error
 
 
 @contextmanager
 def open_image(path: Path, *, decode: bool = True) -> Iterator[Image.Image]:
     """An upright image. Its size is checked before any pixel is decoded."""
-    try:
-        with Image.open(path) as image:
-            check_frame_size(*image.size, path)
-            if decode:
-                ImageOps.exif_transpose(image, in_place=True)
-            yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise AdventrtError(
-            f"{path} is not a readable image ({reason(error)}); replace or remove it"
-        ) from error
+    with _opened(path, path) as image:
+        if decode:
+            ImageOps.exif_transpose(image, in_place=True)
+        yield image
 
 
 def _orientation(image: Image.Image) -> int:
@@ -69,9 +114,56 @@ def image_shape(path: Path) -> tuple[int, int]:
         return image.size if _orientation(image) >= 5 else (image.height, image.width)
 
 
+def pages_of(image: Image.Image) -> list[int]:
+    """The numbers of its pictures. A TIFF's thumbnails and a phone JPEG's extras are none."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return [0]
+    if image.format != "TIFF":
+        return list(range(getattr(image, "n_frames", 1)))
+    pages = []
+    for page in range(getattr(image, "n_frames", 1)):
+        image.seek(page)
+        if not image.getexif().get(_SUBFILE_TYPE, 0) & _REDUCED_OR_MASK:
+            pages.append(page)
+    image.seek(0)
+    return pages or [0]
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    """Pillow would keep only the high byte of each of its levels. Ask before it is decoded."""
+    if image.format not in ("PNG", "TIFF", "PPM") or image.mode not in ("RGB", "RGBA"):
+        return False
+    return any(";16" in str(tile[3]) or "65535" in str(tile[3]) for tile in image.tile)
+
+
+def rgb_of(image: Image.Image, origin: object) -> Rgb:
+    """Of an open image, at the page that it is on."""
+    check_frame_size(*image.size, origin)
+    if _is_deep_colour(image):
+        return _deep_colour(image, origin)
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):  # which `convert` would clip and not scale
+        return np.repeat(in_8_bits(np.asarray(image), origin)[..., None], 3, axis=2)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _deep_colour(image: Any, origin: object) -> Rgb:
+    image.fp.seek(0)
+    content, page = np.frombuffer(image.fp.read(), np.uint8), image.tell()
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH  # these also apply the EXIF turn
+    _, pages = cv2.imdecodemulti(content, flags, range=(page, page + 1))
+    if not pages:
+        raise ValueError("it is damaged or cut short")
+    return np.ascontiguousarray(in_8_bits(pages[0], origin)[..., ::-1])
+
+
 def read_rgb(path: Path) -> Rgb:
-    with open_image(path) as image:
-        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip and not scale
-            grey = (np.asarray(image) >> 8).astype(np.uint8)
-            return np.repeat(grey[..., None], 3, axis=2)
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    """Its first picture, upright, in 8 bits."""
+    with _opened(path, path) as image:
+        return rgb_of(image, path)
+
+
+def decode_rgb(content: bytes, origin: object) -> Rgb:
+    """`read_rgb` for a file's content. `origin` is for messages."""
+    with _opened(io.BytesIO(content), origin) as image:
+        return rgb_of(image, origin)

@@ -10,8 +10,15 @@ from numpy.typing import NDArray
 
 from ..console import log
 from ..errors import reason
-from .codecs import ENCODERS, SOFTWARE
 
+ENCODERS = {
+    "h264_nvenc": {"preset": "p2", "rc": "vbr", "cq": "27", "bf": "0"},
+    "h264_qsv": {"global_quality": "25", "bf": "0"},
+    "h264_videotoolbox": {"b": "8M"},
+    "libx264": {"preset": "ultrafast", "crf": "25"},
+}
+"""With their options, in the order that they are tried."""
+SOFTWARE_ENCODER = "libx264"
 # Fragments of a second each while it is written; an ordinary MP4 once it is closed.
 _CONTAINER_OPTIONS = {
     "movflags": "hybrid_fragmented",
@@ -42,17 +49,14 @@ def from_rgb(rgb: NDArray[np.uint8]) -> av.VideoFrame:
 
 class VideoWriter:
     def __init__(
-        self, path: Path, width: int, height: int, rate: Fraction, encoder: str = SOFTWARE.encoder
+        self, path: Path, width: int, height: int, rate: Fraction, encoder: str = SOFTWARE_ENCODER
     ) -> None:
         self._container = av.open(f"file:{path}", "w", "mp4", container_options=_CONTAINER_OPTIONS)
         self._stream = self._container.add_stream(encoder, rate, ENCODERS[encoder] | {"g": "50"})
         assert isinstance(self._stream, av.VideoStream)
         codec = self._stream.codec_context
-        codec.width, codec.height, codec.pix_fmt = (
-            width,
-            height,
-            "nv12" if "qsv" in encoder else "yuv420p",
-        )
+        codec.width, codec.height = width, height
+        codec.pix_fmt = "nv12" if "qsv" in encoder else "yuv420p"
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = _LIMITED_RANGE
         codec.time_base = self._stream.time_base = _TICK
@@ -68,7 +72,8 @@ class VideoWriter:
 
     def write(self, frame: av.VideoFrame, time: float) -> None:
         tick = round(time / _TICK) - self._skipped_ticks
-        self._skipped_ticks += (skipped := max(tick - self._last_tick - _LONGEST_FRAME_TICKS, 0))
+        skipped = max(tick - self._last_tick - _LONGEST_FRAME_TICKS, 0)
+        self._skipped_ticks += skipped
         self._last_tick = max(tick - skipped, self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._mux(frame)
@@ -88,7 +93,7 @@ def open_writer(path: Path, width: int, height: int, rate: Fraction, encoder: st
     try:
         return VideoWriter(path, width, height, rate, encoder)
     except av.FFmpegError as error:
-        if encoder == SOFTWARE.encoder:
+        if encoder == SOFTWARE_ENCODER:
             raise
-        log.warning(f"{encoder} cannot write {path} ({reason(error)}); using {SOFTWARE.encoder}")
+        log.warning(f"{encoder} cannot write {path} ({reason(error)}); using {SOFTWARE_ENCODER}")
         return VideoWriter(path, width, height, rate)

@@ -1,6 +1,7 @@
 import json
 import signal
 import socket
+import struct
 import subprocess
 import time
 from contextlib import closing
@@ -17,9 +18,9 @@ from reading import decoded, lines, wait_until
 
 from adventrt.export import export
 from adventrt.runtime import AdventrtError, Predictor, infer
-from adventrt.runtime.compute.cpu_processor import CpuProcessor
-from adventrt.runtime.media import live
-from adventrt.runtime.media.addresses import short_name, shown
+from adventrt.runtime.compute.cpu_stages import CpuWork
+from adventrt.runtime.media import stream_feed, v4l2
+from adventrt.runtime.media.addresses import short_name, shown, without_secrets
 
 
 @pytest.fixture
@@ -32,14 +33,14 @@ def camera(tmp_path):
 
 def test_a_slow_model_gets_the_newest_frames_and_drops_are_counted(camera, bundle, monkeypatch):
     """It counts in frames, which a busy machine does not stretch; benchmarks/live.py has times."""
-    original, newest = CpuProcessor.process, []
+    original, newest = CpuWork.run_network, []
 
     def slow(*arguments, **options):
         newest.append(len(camera.publisher.sent) - 1)
         time.sleep(0.2)
         return original(*arguments, **options)
 
-    monkeypatch.setattr(CpuProcessor, "process", slow)
+    monkeypatch.setattr(CpuWork, "run_network", slow)
     with Predictor(bundle, device="cpu") as predictor:
         results = list(predictor.stream(camera.address, max_frames=15))
     numbers = [number_in(result.labels) for result in results]
@@ -110,24 +111,39 @@ def test_mpeg_ts_over_udp_runs_beside_a_file_and_a_source_that_dies(bundle, clip
     assert "latency" in lines(report["sources"][0]["out"])[0]
 
 
-def test_a_device_is_opened_as_v4l2(bundle, clip, monkeypatch):
+def test_a_v4l2_camera_is_opened_in_the_mode_that_it_is_set_to(bundle, clip, monkeypatch):
     with pytest.raises(AdventrtError, match="/dev/null cannot be opened"):
         infer("/dev/null", model=bundle)
-    original, asked = live.av.open, []
+    code = [b"MJPG"]
+
+    def driver(handle, request, question):
+        """The offsets are those of v4l2_format and v4l2_streamparm in linux/videodev2.h."""
+        answer = bytearray(question)
+        assert len(question) == request >> 16 & 0x3FFF and question[0] == 1
+        if request & 0xFFFF == ord("V") << 8 | 4:
+            struct.pack_into("=II4s", answer, 8, 1920, 1080, code[0])
+        else:
+            struct.pack_into("=II", answer, 12, 1001, 60000)
+        return bytes(answer)
+
+    original, asked = stream_feed.av.open, []
+    monkeypatch.setattr(v4l2.fcntl, "ioctl", driver)
     monkeypatch.setattr(
-        live.av,
-        "open",
-        lambda name, _, **options: asked.append((name, options["format"])) or original(str(clip)),
+        stream_feed.av, "open", lambda name, _, **given: asked.append(given) or original(str(clip))
     )
     with Predictor(bundle, device="cpu") as predictor:
         assert next(predictor.stream("/dev/null")).shape == (180, 320)
-    assert asked[0] == ("/dev/null", "v4l2")
+        mode = {"input_format": "mjpeg", "video_size": "1920x1080", "framerate": "60000/1001"}
+        assert asked[0]["format"] == "v4l2" and mode.items() <= asked[0]["options"].items()
+        code[0] = b"RG10"
+        with pytest.raises(AdventrtError, match=r"'RG10'.*gst:"):
+            next(predictor.stream("/dev/null"))
 
 
 def test_a_backlog_in_the_socket_counts_as_age_and_then_forces_a_reconnection(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(live, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    clock, ages = live._CaptureClock(25), []
+    monkeypatch.setattr(stream_feed, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    clock, ages = stream_feed._CaptureClock(25), []
     while not clock.is_behind:  # each frame takes twice its interval to decode
         captured = clock.of(type("Packet", (), {"dts": len(ages), "time_base": 0.04}))
         ages.append(now[0] - captured)
@@ -147,6 +163,13 @@ def test_a_backlog_in_the_socket_counts_as_age_and_then_forces_a_reconnection(mo
             "rtsp://127.0.0.1/a?channel=1&loginpas={}",
             "cam:{}@127.0.0.1:554/a",
             "rtsp://cam:{0}@127.0.0.1/a?token={0}",
+            "gst:rtspsrc location=rtsp://cam:{}@127.0.0.1/a ! decodebin",
+            "gst:rtspsrc location='rtsp://127.0.0.1/a?token={}' latency=0 ! decodebin",
+            'gst:rtspsrc user-id=cam user-pw="{}" location=rtsp://127.0.0.1/a',
+            'gst:rtspsrc user-pw = "{}" location=rtsp://127.0.0.1/a',
+            "gst:srtsrc uri=srt://127.0.0.1:9 passphrase={} ! decodebin",
+            "gst:rtspsrc location=rtsp://cam:{}@127.0.0.1/a ! 'video/x-raw",
+            "user-pw={}",
         ]
     ),
     st.sampled_from([str, Path]),
@@ -154,6 +177,26 @@ def test_a_backlog_in_the_socket_counts_as_age_and_then_forces_a_reconnection(mo
 def test_no_form_of_a_name_holds_its_password(middle, template, kind):
     name = kind(template.format(f"SECRET{middle}SECRET"))
     assert "SECRET" not in shown(name) + short_name(name) and "/" not in short_name(name)
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("rtsp://cam:Hunter2@127.0.0.1/a", "'rtsp://cam:Hunter2@127.0.0.1/a' is not a valid float"),
+        ("rtsp://cam:Hunter2@127.0.0.1/a", "unknown --save 'rtsp://cam:hunter2@127.0.0.1/a'"),
+        ("rtsp://cam:Hunter2,x@127.0.0.1/a", "unknown class 'rtsp://cam:Hunter2'"),
+        ("front=rtsp://cam:Hunter2@127.0.0.1/a", "/home/rtsp:/cam:Hunter2@127.0.0.1 is missing"),
+        ("gst:rtspsrc user-pw=Hunter2 ! x", 'could not set property "user-pw" to "Hunter2"'),
+    ],
+)
+def test_a_message_that_quotes_a_name_in_any_way_loses_its_password(word, message):
+    said = without_secrets(message, ["infer", word])
+    assert "hunter2" not in said.lower() and "***" in said
+
+
+def test_a_pipeline_with_no_secret_is_shown_whole():
+    name = "gst:nvarguscamerasrc sensor-id=1 ! video/x-raw(memory:NVMM),width=1920 ! nvvidconv"
+    assert shown(name) == name and short_name(name) == "gst-nvarguscamerasrc-sensor-id-1"
 
 
 def test_commands_that_need_a_file_refuse_a_stream_without_its_password(bundle):

@@ -143,7 +143,7 @@ def test_a_hardware_decoder_s_planes_give_the_same_picture():
         container.mux(stream.encode(av.VideoFrame.from_ndarray(colour_bars(), "rgb24")))
     with closing(open_source("nv12.nut")) as source:
         frame = next(source.frames(keep_yuv=True))
-    assert isinstance(frame.image, Yuv420)
+    assert isinstance(frame.image, Yuv420) and len(frame.image.planes) == 2
     assert np.abs(frame.rgb().astype(int) - colour_bars())[32, 16::32].max() <= 3
 
 
@@ -210,7 +210,7 @@ def assert_sought_frames_are_those_in_order(path, rng):
 @pytest.mark.parametrize("open_groups", [0, 1])
 def test_seeking_gives_the_very_frames_of_a_pass(name, share, open_groups):
     with av.open(name, "w") as container:
-        options = {"x264-params": f"keyint=9:bframes=3:b-adapt=0:open-gop={open_groups}"}
+        options = {"x264-params": f"keyint=9:scenecut=0:b-adapt=0:open-gop={open_groups}"}
         stream = container.add_stream("libx264", 25, options, width=320, height=32)
         for index in range(60):
             frame = av.VideoFrame.from_ndarray(np.roll(colour_bars(32), 3 * index, 1), "rgb24")
