@@ -59,7 +59,8 @@ class _Mcap:
 
     def _scanned(self) -> Iterator[tuple[Schema | None, Channel, Message]]:
         """With no index, the library's own reader would sort every message in memory."""
-        schemas, channels = {}, {}
+        schemas: dict[int, Schema] = {}
+        channels: dict[int, Channel] = {}
         self._file.seek(0)
         for record in StreamReader(self._file, validate_crcs=True).records:
             if isinstance(record, Message):

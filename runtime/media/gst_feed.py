@@ -57,7 +57,7 @@ class PipelineFeed:
             if buffer := pipeline.read(0.1):
                 last, self.rate = time.monotonic(), buffer.caps.rate or self.rate
                 yield Arrival(partial(_picture, buffer), last)
-            elif last and time.monotonic() - last > max(SILENCE_SECONDS, 3 / self.rate):
+            elif last and time.monotonic() - last > max(SILENCE_SECONDS, 3 / float(self.rate)):
                 raise LostError("it fell silent")
 
     def _hint(self, cause: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import AdventrtError, reason
 from ..frames import Rgb, check_frame_size
@@ -76,7 +76,7 @@ def _opened(file: Path | io.BytesIO, origin: object) -> Iterator[Image.Image]:
             check_frame_size(*image.size, origin)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, Image.UnidentifiedImageError)
+        unknown = isinstance(error, UnidentifiedImageError)
         why = "no JPEG, PNG or other kind that is read" if unknown else reason(error)
         raise AdventrtError(
             f"{origin} is not a readable image ({why}); replace or remove it"
@@ -95,7 +95,7 @@ def open_image(path: Path, *, decode: bool = True) -> Iterator[Image.Image]:
 def _orientation(image: Image.Image) -> int:
     # A PNG without EXIF in its header would be decoded in the search for some.
     exif = image.getexif() if image.format != "PNG" or "exif" in image.info else Image.Exif()
-    tag = exif.get(ExifTags.Base.Orientation)
+    tag = exif.get(ExifTags.Base.Orientation, 1)
     return int(tag) if tag in range(2, 9) else 1
 
 
@@ -129,7 +129,7 @@ def pages_of(image: Image.Image) -> list[int]:
     return pages or [0]
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
+def _is_deep_colour(image: Any) -> bool:
     """Pillow would keep only the high byte of each of its levels. Ask before it is decoded."""
     if image.format not in ("PNG", "TIFF", "PPM") or image.mode not in ("RGB", "RGBA"):
         return False

@@ -209,9 +209,10 @@ def _recordings_in(name: StrPath) -> Sequence[StrPath]:
 def _check_topics(bags: Sequence[StrPath], asked: set[str]) -> None:
     if not bags:
         raise AdventrtError("--topic chooses among a ROS bag's topics, and no source is a bag")
-    from .bags import image_topics, listing
+    from .bags import ImageTopic, image_topics, listing
 
-    found, errors = {}, []
+    found: dict[str, ImageTopic] = {}
+    errors = []
     for bag in bags:
         try:
             found |= image_topics(Path(bag))
