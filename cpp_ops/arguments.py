@@ -66,7 +66,9 @@ def filled(
     kind: type[Structure], fields: dict[str, Any], address_of: Callable[[NDArray[Any]], int]
 ) -> Structure:
     """An argument block, with each array among `fields` replaced by an address."""
-    values = {k: address_of(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()}
+    values: dict[str, Any] = {
+        k: address_of(v) if isinstance(v, np.ndarray) else v for k, v in fields.items()
+    }
     if "planes" in values:
         values["planes"] = tuple(filled(Plane, plane, address_of) for plane in values["planes"])
     return kind(**values)

@@ -114,10 +114,9 @@ def _row_runs(
     in_height: int, height: int, window: Window, align_corners: bool, max_rows: int
 ) -> NDArray[Any]:
     """Rows above and below the window are all hidden, and get runs of their own."""
-    top, bottom, weight = (
-        np.pad(table, (window.top, height - window.bottom), mode="edge")
-        for table in neighbours(in_height, window.shape[0], align_corners)
-    )
+    inside = np.clip(np.arange(height) - window.top, 0, window.shape[0] - 1)
+    top, bottom, weight = neighbours(in_height, window.shape[0], align_corners)
+    top, bottom, weight = top[inside], bottom[inside], weight[inside]
     changes = np.flatnonzero(np.diff(top + bottom)) + 1
     runs = []
     for start, end in pairwise(sorted({0, window.top, *changes.tolist(), window.bottom, height})):

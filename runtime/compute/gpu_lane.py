@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,14 +98,14 @@ class Lane:
         self.small_rgb = self._mirrored((*THUMBNAIL, 3), np.uint8)
         self.small_entropy = self._mirrored(THUMBNAIL, np.uint16)
 
-        logits = self.logits[SEGMENT].address, segmenter.logits_shape[1:]
+        entropy = partial(kernels.entropy, self.logits[SEGMENT].address, segmenter.logits_shape[1:])
         maps = self.labels.address, self.entropy.address, shape
         small_maps = self._allocate(THUMBNAIL), self.small_entropy.address, THUMBNAIL
         corners = segmenter.interface.align_corners
         return in_order(
-            kernels.entropy(*logits, *maps, corners, request.view(shape)),
+            entropy(*maps, corners, request.view(shape)),
             kernels.statistics(*maps, self.totals.address),
-            kernels.entropy(*logits, *small_maps, corners),
+            entropy(*small_maps, corners),
             self._shrinking(segmenter, self.small_rgb),
             self._drawing(request.layout) if request.layout else in_order(),
         )

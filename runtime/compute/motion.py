@@ -58,7 +58,7 @@ class MotionFinder:
         flow = self._flow.calc(self._now, self._before, None)  # type: ignore[call-overload]
         warped = cv2.remap(
             self._before, self._pixels + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
-        )  # type: ignore[call-overload]
+        )
         misfit = cv2.absdiff(warped, self._now)
         contrast = min(cv2.meanStdDev(picture)[1].item() for picture in (self._before, self._now))
         if cv2.mean(misfit)[0] > _CUT_SHARE * contrast + _NOISE_LEVELS:
