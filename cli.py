@@ -30,7 +30,7 @@ EXTRAS = {
         ),
         "train",
     ),
-    "rosbags": "ros",
+    **dict.fromkeys(("rosbags", "mcap", "zstandard", "ruamel"), "ros"),
     "ray": "ray",
     "openvino": "openvino",
 }
@@ -229,7 +229,8 @@ def command(
 @option(
     "--method",
     help="source; or any of minent, er, cp, advent, pseudo, style, guide, teach, mix, mic, "
-    "distill, joined with +. Default: style+guide, and style for a detector.",
+    "distill, joined with +. Default: style+guide; guide+minent with no --source; style for a "
+    "detector.",
 )
 @option(
     "--arch",
@@ -253,10 +254,10 @@ def train_command(**options: Any) -> Report:
     With --init and --target alone, it adapts that model with no labels at all. With no data, it
     adapts on generated street scenes, from clear weather to fog.
     """
-    if len(options.get("source", ())) == 1:
-        options["source"] = options["source"][0]
     from adventrt.train import train
+    from adventrt.train.process import keep_freed_memory
 
+    keep_freed_memory(options.get("device", "auto"))
     return train(**options)
 
 

@@ -19,7 +19,7 @@ from adventrt.runtime.bundle import Bundle
 from adventrt.runtime.compute.boxes import MIN_SCORE
 from adventrt.runtime.media.sources import open_source
 from adventrt.train.checkpoints import Checkpoint
-from adventrt.train.config import resolve_config
+from adventrt.train.defaults import resolve_config
 from adventrt.train.networks import build_network
 from adventrt.train.runs import WEIGHTS, Run
 

@@ -224,6 +224,8 @@ class Predictor:
                 print(result.time, result.mean_entropy)
 
         A file's results are computed a few ahead; a live source's are of its newest frame.
+        Of a bag's several cameras, name one, as in "drive.mcap#/front/image".
+
         max_frames: stop after this many.
         patience: give up on a live source that is silent for this many seconds.
         """
