@@ -37,6 +37,42 @@ def _eval(report: Report) -> str:
     return "\n".join([f"{title} in percent, on {report['frames']} frames", *lines])
 
 
+def _points(change: float | None) -> str:
+    return "n/a" if change is None else f"{100 * change:+.1f}"
+
+
+def _change_table(report: Report) -> list[str]:
+    mean, score, title = (
+        ("miou", "iou", "mIoU") if "miou_change" in report else ("map50", "ap50", "mAP50")
+    )
+    rows = [
+        (name, report[f"old_{score}"][name], report[f"new_{score}"][name], change)
+        for name, change in report[f"{score}_change"].items()
+    ]
+    rows.append((title, report[f"old_{mean}"], report[f"new_{mean}"], report[f"{mean}_change"]))
+    width = max(len(name) for name, *_ in rows)
+    return [f"{'':<{width}}    old    new  change"] + [
+        f"{name:<{width}}  {_percent(old)}  {_percent(new)}  {_points(change):>6}"
+        for name, old, new, change in rows
+    ]
+
+
+def _compare(report: Report) -> str:
+    lines = _change_table(report)
+    if footage := report.get("footage"):
+        share = footage["disagreement"]
+        lines.append(f"On {footage['frames']} frames of footage, they disagree on {share:.1%}")
+    if report["changed_frames"] or (footage and footage["most"]):
+        lines.append(f"The frames that changed most: {Path(report['out']) / 'pictures'}")
+    sure = "too few frames for an interval"
+    if report["interval"]:
+        low, high = map(_points, report["interval"])
+        over = "drives" if report["resampled"] == "drives" else "runs of neighbouring frames"
+        sure = f"95% interval {low} to {high}, over {over}"
+    lines.append(f"Verdict on {report['frames']} frames: {report['verdict']} ({sure})")
+    return "\n".join(lines)
+
+
 def _train(report: Report) -> str:
     lines = [_eval(report["val"])] if "val" in report else []
     lines += [f"Possible collapse: {warning}" for warning in report["collapses"]]
@@ -148,6 +184,7 @@ def _demo(report: Report) -> str:
 SUMMARIES: dict[str, Callable[[Report], str]] = {
     "train": _train,
     "eval": _eval,
+    "compare": _compare,
     "export": _export,
     "infer": _infer,
     "mine": _mine,
