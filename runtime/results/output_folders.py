@@ -40,10 +40,17 @@ def placed(
         yield summaries
 
 
-def _earlier(root: Path) -> dict[str, Summary]:
-    """The results in `root`'s subfolders, by their source."""
-    found = (summary_in(file.parent) for file in sorted(root.glob(f"*/{SUMMARY}")))
-    return {summary.provenance.identity: summary for summary in found if summary}
+def _earlier(root: Path) -> dict[str, list[Summary]]:
+    """The results in `root`'s subfolders by their source, in the order of their numbers.
+
+    Two cameras have one name if their addresses differ only in what is kept secret.
+    """
+    folders = (file.parent for file in root.glob(f"*/{SUMMARY}"))
+    found: dict[str, list[Summary]] = {}
+    for folder in sorted(folders, key=lambda x: (len(x.name), x.name)):
+        if summary := summary_in(folder):
+            found.setdefault(summary.provenance.identity, []).append(summary)
+    return found
 
 
 def _alone(folder: Path, provenance: Provenance, options: Options) -> Summary:
@@ -63,9 +70,10 @@ def _in_subfolders(
     if (root / SUMMARY).exists():
         raise AdventrtError(f"{root} holds one source's results; choose another --out")
     unclaimed, summaries = _earlier(root), []
-    taken = {summary.folder.name.casefold() for summary in unclaimed.values()}
+    taken = {summary.folder.name.casefold() for alike in unclaimed.values() for summary in alike}
     for provenance in provenances:
-        if earlier := unclaimed.pop(provenance.identity, None):
+        if alike := unclaimed.get(provenance.identity):
+            earlier = alike.pop(0)
             is_done = earlier.outcome.complete and earlier.provenance.gives_the_same_as(provenance)
             if is_done and not options.overwrite:
                 summaries.append(replace(earlier, outcome=replace(earlier.outcome, skipped=True)))
@@ -87,8 +95,8 @@ def _in_an_earlier_batch(
     """A default folder's batch goes on if it has any of these jobs, and nothing in their way."""
     for root in sorted(OUTPUTS.glob("batch*")):
         earlier = _earlier(root)
-        pairs = ((earlier[x.identity].provenance, x) for x in provenances if x.identity in earlier)
-        if any(old.gives_the_same_as(new) for old, new in pairs):
+        pairs = ((old, new) for new in provenances for old in earlier.get(new.identity, ()))
+        if any(old.provenance.gives_the_same_as(new) for old, new in pairs):
             with suppress(AdventrtError), ExitStack() as attempt:
                 attempt.enter_context(claimed(root))
                 summaries = _in_subfolders(root, provenances, options)

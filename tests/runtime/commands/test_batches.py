@@ -1,12 +1,17 @@
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from reading import lines
 
 from adventrt.runtime import AdventrtError, infer
+from adventrt.runtime.bundle import Bundle
 from adventrt.runtime.files import claimed, new_folder
+from adventrt.runtime.results.options import ModelSettings, Options
+from adventrt.runtime.results.output_folders import placed
+from adventrt.runtime.results.provenance import provenances_of
 
 
 def test_a_second_run_does_only_what_is_unfinished_and_keeps_what_differs(bundle, drives):
@@ -72,3 +77,15 @@ def test_one_run_owns_a_folder(bundle, clip, drives):
     infer(drives, **common)
     with claimed(Path("outputs/batch")):
         assert infer(drives, **common)["sources"][0]["out"] == "outputs/batch-2/a"
+
+
+def test_cameras_that_differ_only_in_a_secret_keep_their_own_folders(bundle):
+    names = [f"rtsp://127.0.0.1:1/video?id={number}" for number in range(11)]
+    options, bundles = Options(batch=True, segment=60), {"segment": Bundle.open(bundle)}
+    cameras = provenances_of(names, [None] * 11, bundles, ModelSettings(model=bundle), options)
+    with placed(cameras, "out", options) as first:
+        for summary in first:
+            summary.folder.mkdir()
+            summary.save()
+    with placed(cameras, "out", replace(options, overwrite=True)) as second:
+        assert [x.folder for x in second] == [x.folder for x in first]
