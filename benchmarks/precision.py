@@ -3,45 +3,60 @@
 FP16 and TensorRT's INT8 are computed on the CPU, with each layer's result rounded as on a GPU.
 """
 
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
+import onnx
 from measuring import data, print_table
 
 from adventrt.cpp_ops import resize
 from adventrt.export import export
-from adventrt.export.members import Member
-from adventrt.train.data.layouts import open_labelled
+from adventrt.export.parity import run_graph
+from adventrt.runtime import Predictor
+from adventrt.runtime.bundle import ONNX, STARTER, STARTER_FP16, Bundle
+from adventrt.runtime.compute.backends.openvino import has_bf16
+from adventrt.train.data import open_masks
 from adventrt.train.evaluation import score
 
-EXPORTS = {
-    "FP32": {},
-    "FP16": {"trt": True},
-    "INT8 for TensorRT": {"trt": True, "precision": "int8"},
-    "INT8 for a CPU": {"precision": "int8"},
-}
 
-
-def miou(bundle: str) -> float:
-    member = Member.open(bundle, None)
-    network, interface = member.reference(), member.interface
+def miou(bundle: Bundle, backend: str | None) -> float:
+    """With no back end, in a GPU's arithmetic."""
+    labelled, interface = open_masks(data("data/real-val")), bundle.interface
+    if backend:
+        with Predictor(bundle.path, device="cpu", backend=backend) as predictor:
+            return 100 * score([predictor], labelled)["miou"]
+    network = run_graph(onnx.load_from_string(bundle.read(ONNX)), bundle.target)
 
     def logits(rgb):
         return network(resize(rgb, interface.input_size.shape, interface.resize_filter))
 
-    model = SimpleNamespace(interface=interface, logits=logits)
-    return 100 * score([model], open_labelled(data("data/real-val")))["miou"]
+    return 100 * score([SimpleNamespace(interface=interface, logits=logits)], labelled)["miou"]
 
 
 if __name__ == "__main__":
-    rows, first = [], None
-    for name, options in EXPORTS.items():
-        with TemporaryDirectory() as out:
-            receipt = export("starter", out=out, frames=data("data/real-train"), **options)[
-                "receipt"
-            ]
-            found = miou(out)
-        first = first or found
-        layers = ", ".join(f"{count} {kind}" for kind, count in receipt["layers"].items())
-        rows.append((name, layers, f"{found:.2f}", f"{found - first:+.2f}"))
-    print_table("Starter model on real-val", ("Export", "Convolutions", "mIoU", "Change"), rows)
+    with TemporaryDirectory() as folder:
+
+        def exported(name: str, **options) -> str:
+            out = Path(folder, name)
+            return export("starter", out=out, frames=data("data/real-train"), **options)["bundle"]
+
+        for_cpu = exported("cpu", precision="int8")
+        forms = [
+            ("FP32", STARTER, "onnxruntime"),
+            ("FP16, as shipped", STARTER_FP16, None),
+            ("INT8 for TensorRT", exported("trt", precision="int8", trt=True), None),
+            ("INT8 on ONNX Runtime", for_cpu, "onnxruntime"),
+            ("INT8 on OpenVINO", for_cpu, "openvino"),
+        ]
+        if has_bf16():
+            forms.append(("bf16 on OpenVINO", exported("bf16", precision="bf16"), "openvino"))
+        rows, first = [], None
+        for name, path, backend in forms:
+            bundle = Bundle.open(path)
+            found = miou(bundle, backend)
+            first = first or found
+            layers = ", ".join(f"{n} {kind}" for kind, n in bundle.receipt["layers"].items())
+            rows.append((name, layers, f"{found:.2f}", f"{found - first:+.2f}"))
+    header = ("Export", "Convolutions in the graph", "mIoU", "Change")
+    print_table("Starter model on real-val", header, rows)

@@ -189,6 +189,7 @@ class Drafter:
             frames="real" if self.samples.real else "generated",
             gate=asdict(self._judge.gate(variant.precision)),
             unchecked=dict(self._source.unchecked),
+            notes=dict(self._source.notes),
         )
         if not self.samples.real:
             receipt.unchecked["frames"] = "real frames; give some with --frames"

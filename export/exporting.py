@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..runtime.bundle import ENGINES
 from ..runtime.console import log
@@ -11,18 +11,23 @@ from ..runtime.errors import AdventrtError
 from ..runtime.files import StrPath
 from ..runtime.frames import Size
 from ..runtime.interrupts import terminate_as_interrupt
+from ..train.normalisation import Stated
 from ..train.runs import newest_run
 from .choosing import fastest
 from .drafts import Drafter
+from .foreign.description import Description
 from .members import BundleMember
 from .placing import Staging, destination
-from .request import AUTO, Request, open_member
+from .request import AUTO, Request, open_members
 from .samples import Cameras, Samples, gather_samples
 from .variants import Variant, variants_for
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 def export(
-    *models: StrPath,
+    *models: "StrPath | nn.Module",
     out: StrPath | None = None,
     trt: bool = False,
     torch: bool = False,
@@ -34,6 +39,12 @@ def export(
     labelled: StrPath | None = None,
     only: str = "*",
     error_rate: float | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    mean: Stated = None,
+    std: Stated = None,
+    bgr: bool = False,
+    output: str | int | None = None,
+    resize: str | None = None,
     notice: str = "",
     device: str = "auto",
     overwrite: bool = False,
@@ -41,9 +52,10 @@ def export(
     """Turn a model into a checked bundle, and return a report whose "bundle" is its folder.
 
         export("runs/mine", precision="auto", frames="drive.mp4")
+        export("theirs.onnx", classes=["background", "road"], mean=0, std=255)
 
-    models: runs, published `.pth` files, bundles or "starter". Several become one ensemble.
-        Default: the newest run, else the starter.
+    models: runs, published `.pth` files, bundles, "starter", ONNX files or `nn.Module`s. Several
+        become one ensemble. Default: the newest run, else the starter.
     out, overwrite: the bundle's folder, and whether it may replace an earlier bundle.
     trt, device: build a TensorRT engine, and the GPU to build it for.
     torch: add the program that the torch back end runs.
@@ -52,13 +64,19 @@ def export(
     frames, topic, camera: footage to calibrate and check on, a bag's topics, and its cameras.
     labelled, only, error_rate: frames to fit the temperature and the threshold on, a pattern of
         the names to take, and the share of wrong pixels to allow below the threshold.
+    classes, mean, std, bgr, output, resize: for an ONNX file or a module, its classes in order,
+        what it takes off RGB levels and divides them by, whether it takes blue first, which of
+        its outputs to use, and the filter that it was trained with.
     notice: a line to show whenever the model is used.
     """
     if (topic and not frames) or (camera and not (frames or labelled)):
         raise AdventrtError("--topic and --camera describe your footage; give it with --frames")
-    input_size = Size.parse(size) if size else None
+    described = Description(
+        classes=classes, mean=mean, std=std, bgr=bgr, output=output, resize=resize
+    )
+    models = models or (newest_run() or "starter",)
     request = Request(
-        members=[open_member(model, input_size) for model in models or [newest_run() or "starter"]],
+        members=open_members(models, Size.parse(size) if size else None, described),
         asked_precision=precision,
         trt=trt,
         torch=torch,

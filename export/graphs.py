@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx_ir.passes import Sequential, common
 
-from ..runtime.bundle import IR_VERSION, OPSET, OUTPUT
+from ..runtime.bundle import IR_VERSION, OUTPUT
 
 
 def clone(model: ModelProto) -> ModelProto:
@@ -46,6 +46,10 @@ def tensor_shapes(model: ModelProto) -> dict[str, tuple[int, ...]]:
     values = (*graph.input, *graph.value_info, *graph.output)
     shapes = {v.name: tuple(dim.dim_value for dim in v.type.tensor_type.shape.dim) for v in values}
     return shapes | {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+
+
+def opset_of(model: ModelProto) -> int:
+    return next(x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
 
 
 def producers(model: ModelProto) -> dict[str, NodeProto]:
@@ -128,5 +132,5 @@ def mean_of(models: Sequence[ModelProto]) -> ModelProto:
         graph.initializer.extend(member.initializer)
         outputs.append(member.output[0].name)
     graph.node.append(helper.make_node("Mean", outputs, [OUTPUT], "ensemble_mean"))
-    opsets = [helper.make_opsetid("", OPSET)]
+    opsets = [helper.make_opsetid("", max(map(opset_of, models)))]
     return tidied(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION))

@@ -33,10 +33,12 @@ class Source:
     network: Network
     """PyTorch's own answer before any folding, the bundle's, or the ONNX file's."""
     output_shape: Shape | None = None
-    """For an ONNX file: the size of its own output, at which it is compared."""
+    """For an ONNX file: the size at which it is compared."""
     rounds_to: str = "fp32"
     """For an ONNX file: the precision that it computes in."""
     unchecked: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    """Both are for the receipt."""
 
 
 class Member(Protocol):
@@ -98,7 +100,7 @@ class CheckpointMember:
 
     @property
     def notice(self) -> str:
-        return getattr(self.checkpoint, "notice", "")
+        return self.checkpoint.notice
 
     @property
     def arch(self) -> str:
@@ -130,4 +132,5 @@ def source_of(members: Sequence[Member], samples: Samples) -> Source:
 
     graph = mean_of([source.graph for source in sources])
     unchecked = {key: why for source in sources for key, why in source.unchecked.items()}
-    return Source(graph, sources[0].interface, mean, unchecked=unchecked)
+    notes = {key: note for source in sources for key, note in source.notes.items()}
+    return Source(graph, sources[0].interface, mean, unchecked=unchecked, notes=notes)

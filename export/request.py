@@ -3,19 +3,43 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ..runtime.bundle import SEGMENT, STARTER_FP16, Bundle, check_ensemble, is_bundle, model_path
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Size
+from .foreign.description import Description
+from .foreign.member import OnnxMember
 from .gates import PRECISIONS
 from .members import BundleMember, CheckpointMember, Member
 
 AUTO = "auto"
 
 
-def open_member(model: Any, size: Size | None) -> Member:
+def open_members(models: Sequence[Any], size: Size | None, described: Description) -> list[Member]:
+    if strays := [x for x in models if _is_module(x) and not hasattr(x, "forward")]:
+        raise AdventrtError(f"a model is a path or an nn.Module, not a {type(strays[0]).__name__}")
+    if described.given() and not any(_is_onnx(x) or _is_module(x) for x in models):
+        raise AdventrtError(
+            f"{models[0]} knows its own classes and preprocessing; leave out "
+            f"{', '.join(described.given())}, which describe an ONNX file"
+        )
+    return [_open_member(model, size, described) for model in models]
+
+
+def _is_module(model: Any) -> bool:
+    return not isinstance(model, str | PathLike)
+
+
+def _is_onnx(model: Any) -> bool:
+    return not _is_module(model) and Path(model).suffix.lower() == ".onnx" and not is_bundle(model)
+
+
+def _open_member(model: Any, size: Size | None, described: Description) -> Member:
+    if _is_module(model):
+        return _module_member(model, size, described)
     if is_bundle(model):
         bundle = Bundle.open(model)
         bundle.check_size(size)
@@ -25,9 +49,27 @@ def open_member(model: Any, size: Size | None) -> Member:
         raise AdventrtError(
             f"{model} does not exist; give a run, a .pth, an ONNX file, a bundle or `starter`"
         )
+    if _is_onnx(model):
+        return OnnxMember(path, described, size)
     from ..train.checkpoints import load_checkpoint
 
     return CheckpointMember(str(model), load_checkpoint(model, size), path)
+
+
+def _module_member(module: Any, size: Size | None, described: Description) -> Member:
+    from ..train.checkpoints import wrap_module
+
+    checkpoint = wrap_module(
+        module,
+        classes=described.class_names(),
+        mean=described.mean,
+        std=described.std,
+        size=size,
+        bgr=described.bgr,
+        resize=described.resize_filter(),
+        output=described.output,
+    )
+    return CheckpointMember(type(module).__name__, checkpoint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +84,9 @@ class Request:
     notice: str
 
     def __post_init__(self) -> None:
-        check_ensemble({member.name: member.interface for member in self.members})
+        known = {x.name: x.interface for x in self.members if not isinstance(x, OnnxMember)}
+        if known:
+            check_ensemble(known)
         self._check_precision()
         self._check_members()
         if self.error_rate is not None and not (self.has_labels and 0 < self.error_rate < 1):

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..cpp_ops import resize
 from ..cpp_ops.plans import Shape
 from ..runtime.bundle import Interface
 from ..runtime.camera import Camera, cameras_for
 from ..runtime.console import progress
 from ..runtime.errors import AdventrtError
 from ..runtime.files import StrPath
-from ..runtime.frames import Rgb
+from ..runtime.frames import Frame, Rgb
 from ..runtime.media.addresses import aliases_of
 from ..runtime.media.sources import ImageSequence, Source, open_source, sources_in
 from ..runtime.monitor.ranking import evenly
@@ -98,10 +97,10 @@ def _extremes(interface: Interface) -> list[Sample]:
     return [Sample(np.zeros(shape, np.uint8)), Sample(np.full(shape, 255, np.uint8)), Sample(noise)]
 
 
-def _sample_of(rgb: Rgb, camera: Camera | None, interface: Interface) -> Sample:
-    window = np.ascontiguousarray(camera.cropped(rgb)) if camera else rgb
-    resized = resize(window, interface.input_size.shape, interface.resize_filter)
-    return Sample(resized, camera, (rgb.shape[0], rgb.shape[1]))
+def _sample_of(frame: Frame, camera: Camera | None, interface: Interface) -> Sample:
+    window = camera.window(frame.shape) if camera else None
+    rgb = frame.resized(interface.input_size.shape, interface.resize_filter, window)
+    return Sample(rgb, camera, frame.shape)
 
 
 def _spread_over(source: Source, camera: Camera | None, interface: Interface) -> list[Sample]:
@@ -118,7 +117,7 @@ def _spread_over(source: Source, camera: Camera | None, interface: Interface) ->
                 wait -= 1
                 if wait > 0:
                     continue
-                sample = _sample_of(frame.rgb(), camera, interface)
+                sample = _sample_of(frame, camera, interface)
                 if sample.is_blank():
                     continue
                 kept.append(sample)
