@@ -14,7 +14,6 @@ from torch import nn
 from ..cpp_ops import resize
 from ..cpp_ops.arguments import MAX_CLASSES
 from ..cpp_ops.plans import Filter
-from ..runtime.baseline import Baseline
 from ..runtime.bundle import DETECT, SEGMENT, Bundle, Interface, is_bundle
 from ..runtime.classes import class_key
 from ..runtime.console import log
@@ -23,7 +22,6 @@ from ..runtime.files import StrPath, atomic
 from ..runtime.frames import Logits, Rgb, Size
 from ..runtime.media.images import read_rgb
 from ..runtime.monitor.ranking import evenly
-from ..runtime.monitor.statistics import measure_baseline
 from ..runtime.predictor import parse_device
 from .networks import DEEPLAB, MODULE, build_network
 from .networks.graph import GraphNetwork, needs_module
@@ -34,10 +32,9 @@ from .networks.rebuilding import rebuild
 from .networks.tracing import traced
 from .networks.wrapped import Description, Wrapped, bare, layout_of
 from .normalisation import Stated, in_levels
-from .runs import CONFIG, WEIGHTS, Run
+from .runs import CONFIG, GRAPH, WEIGHTS, Run
 
-GRAPH = "graph.onnx"
-_BASELINE_FRAMES, _NORM_FRAMES = 64, 16
+_NORM_FRAMES = 16
 
 
 def pick_device(name: str) -> torch.device:
@@ -83,11 +80,6 @@ class Checkpoint:
     def logits(self, rgb: Rgb) -> Logits:
         """What its bundle would give, for a frame of any size."""
         return self.network.answer(self._resized(rgb))
-
-    def baseline(self, images: Sequence[Path]) -> Baseline:
-        """Of a few of the images, evenly spread."""
-        inputs = [self._resized(read_rgb(image)) for image in evenly(images, _BASELINE_FRAMES)]
-        return measure_baseline(inputs, self.logits, self.network.align_corners)
 
     def check_trainable(self) -> None:
         if isinstance(self.network, GraphNetwork):
@@ -182,7 +174,7 @@ def wrap_module(
 def _description(run: Run) -> tuple[Description, bool]:
     """Of the module that a run was trained from; and the rule by which its logits are upsampled."""
     try:
-        stored = dict(getattr(run, "module", None) or {})
+        stored = dict(run.module or {})
         align_corners = bool(stored.pop("align_corners"))
         stored |= {key: tuple(stored[key]) for key in ("classes", "mean", "std")}
         return Description(**stored), align_corners
@@ -234,9 +226,7 @@ def _load_run(folder: Path, size: Size | None, module: nn.Module | None) -> Chec
     size = size or run.config.size
     run.config.check_sizes(size)
     if run.config.arch == MODULE and module is None:
-        return Checkpoint(
-            _saved_graph(run, size), MODULE, run.classes, size, getattr(run, "notice", "")
-        )
+        return Checkpoint(_saved_graph(run, size), MODULE, run.classes, size, run.notice)
     network = untrained_network(run, module)
     try:
         network.load_state_dict(load_file(folder / WEIGHTS))
@@ -245,9 +235,7 @@ def _load_run(folder: Path, size: Size | None, module: nn.Module | None) -> Chec
             f"{folder / WEIGHTS} is damaged ({reason(error)}); "
             f"`adventrt train --resume {folder}` writes it again"
         ) from error
-    return Checkpoint(
-        network.eval(), run.config.arch, run.classes, size, getattr(run, "notice", "")
-    )
+    return Checkpoint(network.eval(), run.config.arch, run.classes, size, run.notice)
 
 
 def load_checkpoint(

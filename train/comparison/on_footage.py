@@ -1,7 +1,7 @@
 """Where two models disagree, on footage with no labels."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
@@ -40,7 +40,7 @@ def _moment(frame: Frame, seconds: float) -> object:
     return frame.file or frame.time // seconds
 
 
-def _sampled(name: StrPath) -> Iterator[Frame]:
+def _sampled(name: StrPath) -> Generator[Frame, None, None]:
     source, last = open_source(name), None
     with closing(source), progress("Comparing footage", source.expected_frames) as advance:
         for frame in source.frames(keep_yuv=True):

@@ -25,7 +25,9 @@ def _tinted(rgb: Rgb, labels: Mask, colours: Sequence[Sequence[int]]) -> Rgb:
     picture, table = panel(rgb), np.zeros((IGNORE + 1, 3), np.uint8)
     table[: len(colours)] = colours
     fitted = cv2.resize(labels, picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    return np.asarray(cv2.addWeighted(picture, 0.4, table[fitted], 0.6, 0), np.uint8)
+    return np.asarray(
+        cv2.addWeighted(picture, 0.4, table[fitted.astype(np.intp)], 0.6, 0), np.uint8
+    )
 
 
 def with_labels(rgb: Rgb, labels: Mask, classes: Sequence[str]) -> Rgb:
@@ -47,9 +49,11 @@ def with_boxes(rgb: Rgb, boxes: Sequence[Box], classes: Sequence[str]) -> Rgb:
 
 
 def _write(picture: Rgb, text: str, place: tuple[int, int], scale: float) -> None:
-    for colour, thickness in (((0, 0, 0), 3), ((255, 255, 255), 1)):
-        font = cv2.FONT_HERSHEY_SIMPLEX
-        cv2.putText(picture, text, place, font, scale, colour, thickness, cv2.LINE_AA)
+    """White on black. `place` is the left end of the text's baseline."""
+    font, (left, base) = cv2.FONT_HERSHEY_SIMPLEX, place
+    (width, height), below = cv2.getTextSize(text, font, scale, 1)
+    cv2.rectangle(picture, (left, base - height), (left + width, base + below), (0, 0, 0), -1)
+    cv2.putText(picture, text, place, font, scale, (255, 255, 255), 1, cv2.LINE_AA)
 
 
 def sheet(panels: dict[str, Rgb]) -> bytes:

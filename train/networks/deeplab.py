@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from timm.models._helpers import load_state_dict
 from torch import Tensor, nn
 
-from ..config import TrainConfig
+from ..config import NetworkSettings
 from .layers import convolutions_in
 from .network import Network
 from .pretrained import IMAGENET_STD, Pretrained, timm_model
@@ -111,9 +111,10 @@ class DeepLabV2(Network):
             state["conv1.weight"] = (state["conv1.weight"] / std).flip(1)
         self.load_state_dict(self.state_dict() | state)
 
-    def set_up(self, config: TrainConfig) -> None:
-        self.head_count = config.levels
-        self.layer5.requires_grad_(config.levels > 1)
+    def set_up(self, settings: NetworkSettings) -> None:
+        super().set_up(settings)
+        self.head_count = settings.levels
+        self.layer5.requires_grad_(settings.levels > 1)
 
     def heads(self, normalised: Tensor, *, auxiliary: bool) -> list[Tensor]:
         x = self.maxpool(self.bn1(self.conv1(normalised)).relu_())

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ...cpp_ops.plans import Filter, Shape
 from ...runtime.bundle import CORNER_ROWS
 from ...runtime.frames import Logits, Rgb
-from ..config import TrainConfig
+from ..config import NetworkSettings
 from .anchors import AnchorPlan, Anchors
 
 ABSENT_LOGIT = -1000.0
@@ -38,6 +39,7 @@ class Network(nn.Module):
     takes_any_size = True
     folded_norms: tuple[str, ...] = ()
     """The BatchNorm layers that came from a bundle, and have no statistics of their own yet."""
+    settings = NetworkSettings(encoder_rate=1.0, freeze_encoder_norms=False)
     mean: Tensor
     std: Tensor
     bgr: bool
@@ -55,8 +57,22 @@ class Network(nn.Module):
         reader = Anchors(self.anchor_plan, shape) if self.anchor_plan else _MainHead()
         return reader.to(self.mean.device)
 
-    def set_up(self, config: TrainConfig) -> None:
-        """Take the training settings that concern this kind of network."""
+    def set_up(self, settings: NetworkSettings) -> None:
+        """Take a run's settings. Those that do not concern this kind of network do nothing."""
+        self.settings = settings
+
+    def pretrained_parts(self) -> list[nn.Module]:
+        """What `freeze_encoder_norms` keeps in evaluation mode."""
+        return []
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        frozen = self.pretrained_parts() if self.settings.freeze_encoder_norms else []
+        if self.settings.freeze_norms:
+            frozen += [part for part in self.modules() if isinstance(part, _BatchNorm)]
+        for part in frozen:
+            part.eval()
+        return self
 
     def forward(self, rgb: Tensor) -> list[Tensor]:
         if self.training and self.folded_norms:

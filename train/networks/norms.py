@@ -86,7 +86,7 @@ def restore_statistics(network: Network, batches: Iterable[Tensor]) -> None:
         variances, means = torch.stack(by_batch, 1)
         mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
         slope = norm.weight / (norm.running_var + norm.eps).sqrt()
-        norm.bias += slope * (mean - norm.running_mean)
+        norm.bias.add_(slope * (mean - norm.running_mean))
         norm.weight.copy_(slope * (variance + norm.eps).sqrt())
         norm.running_mean.copy_(mean)
         norm.running_var.copy_(variance)

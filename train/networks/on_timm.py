@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from ..config import TrainConfig
 from .encoders import open_encoder
 from .network import Network
 from .pretrained import Pretrained, normalisation_of
@@ -12,7 +11,6 @@ from .pretrained import Pretrained, normalisation_of
 class OnTimm(Network):
     exact_up_to: int
     """The largest stride at which the decoder needs a cell for each part of a stride."""
-    _encoder_rate, _frozen_norms = 1.0, False
 
     def __init__(self, encoder: str, classes: int, *, pretrained: Pretrained) -> None:
         super().__init__()
@@ -26,13 +24,8 @@ class OnTimm(Network):
     def make_decoder(self, channels: list[int], classes: int) -> nn.Module:
         raise NotImplementedError
 
-    def set_up(self, config: TrainConfig) -> None:
-        self._encoder_rate, self._frozen_norms = config.encoder_rate, config.freeze_encoder_norms
-
-    def train(self, mode: bool = True) -> "OnTimm":
-        super().train(mode)
-        self.encoder.train(mode and not self._frozen_norms)
-        return self
+    def pretrained_parts(self) -> list[nn.Module]:
+        return [self.encoder]
 
     def pyramid(self, normalised: Tensor) -> list[Tensor]:
         return self._feeding.pyramid(self.encoder, normalised)
@@ -41,6 +34,6 @@ class OnTimm(Network):
         """A transformer forgets its pretraining at the rate that suits a convolutional encoder."""
         encoder, decoder = list(self.encoder.parameters()), list(self.decoder.parameters())
         return [
-            (encoder, self._encoder_rate * (0.25 if self._feeding.patch else 1)),
+            (encoder, self.settings.encoder_rate * (0.25 if self._feeding.patch else 1)),
             (decoder, 5.0),
         ]

@@ -22,6 +22,7 @@ def pick_output(returned: Any, chosen: str | int | None) -> Tensor:
     """A tensor itself; what has a usual key, or the only map, in a mapping; a tuple's first map."""
     if isinstance(returned, Tensor) and chosen is None:
         return returned
+    parts: Mapping[Any, Any]
     if isinstance(returned, list | tuple):
         named = getattr(returned, "_fields", range(len(returned)))
         parts = dict(zip(named, returned, strict=True))

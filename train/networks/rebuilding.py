@@ -180,7 +180,7 @@ def _load_widened(head: AtrousHead, graph: _Graph) -> None:
 def _divide_logits(network: Network, temperature: float) -> None:
     for layer in network.class_layers():
         for parameter in layer.parameters():
-            parameter /= temperature
+            parameter.div_(temperature)
 
 
 def _same_answer(network: Network, bundle: Bundle, rgb: Tensor) -> bool:

@@ -15,7 +15,6 @@ from ...cpp_ops.plans import Filter
 from ...runtime.bundle import sha256
 from ...runtime.errors import AdventrtError, reason
 from ...runtime.frames import Size
-from ..config import TrainConfig
 from ..normalisation import Levels
 from .layers import convolutions_in
 from .network import Network
@@ -53,7 +52,6 @@ class Wrapped(Network):
     """A copy of the module, which ends at its smallest logits."""
 
     takes_any_size = False
-    _encoder_rate, _frozen_norms = 1.0, False
 
     def __init__(self, module: nn.Module, description: Description, size: Size) -> None:
         super().__init__()
@@ -173,25 +171,19 @@ class Wrapped(Network):
                 "come straight from convolutions; build it with the classes that it is to learn"
             )
 
-    def set_up(self, config: TrainConfig) -> None:
-        self._encoder_rate, self._frozen_norms = config.encoder_rate, config.freeze_encoder_norms
-
-    def train(self, mode: bool = True) -> "Wrapped":
-        """A norm that has never seen data has no statistics to keep."""
-        super().train(mode)
-        for name in self._trained_norms if self._frozen_norms else ():
-            self.get_submodule(name).eval()
-        return self
+    def pretrained_parts(self) -> list[nn.Module]:
+        """A norm that had never seen data has no statistics to keep."""
+        return list(map(self.get_submodule, self._trained_norms))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Never channels last, as the module's own code may `view` its features."""
-        return super()._apply(lambda tensor: fn(tensor).contiguous(), recurse)
+        return super()._apply(lambda tensor: fn(tensor).contiguous(), recurse)  # type: ignore[no-untyped-call]
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         """All but the last layer counts as its encoder."""
         last = [p for layer in convolutions_in(self.module)[-1:] for p in layer.parameters()]
         others = [p for p in self.parameters() if not any(p is other for other in last)]
-        return [(others, self._encoder_rate), (last, 1.0)]
+        return [(others, self.settings.encoder_rate), (last, 1.0)]
 
 
 def _are_probabilities(values: Tensor, channels: int) -> bool:

@@ -5,6 +5,7 @@ import torch
 
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Size
+from adventrt.train.config import NetworkSettings
 from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.networks.deeplab import AtrousHead
 from adventrt.train.networks.folding import Folded, deployable
@@ -47,6 +48,19 @@ def test_deeplab_s_stem_takes_torchvision_s_weights_in_its_own_units():
     assert torch.equal(
         build_network(DEEPLAB, 7, pretrained="caffe.pth").conv1.weight, network.conv1.weight
     )
+
+
+@pytest.mark.parametrize("every_norm", [False, True])
+def test_frozen_norms_keep_their_statistics_while_the_network_learns(every_norm):
+    network = build_network("timm/test_resnet", 3)
+    network.set_up(NetworkSettings(freeze_norms=every_norm))
+    network.train()(255 * torch.rand(2, 3, 64, 64))
+    moved = {
+        name.partition(".")[0]
+        for name, value in network.named_buffers()
+        if name.endswith("running_mean") and value.any()
+    }
+    assert moved == (set() if every_norm else {"decoder"})
 
 
 def test_an_encoder_or_a_file_that_cannot_be_had_is_named():
