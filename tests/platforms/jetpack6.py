@@ -16,6 +16,9 @@ from environments import copy_checkout
 from making import colour_bars, tiny_bundle, write_video
 from PIL import Image
 
+from adventrt.cpp_ops import resize
+from adventrt.runtime import infer
+
 
 @dataclass
 class Board:
@@ -90,4 +93,19 @@ def test_a_bundle_is_exported_and_labels_a_video_on_both_devices(board, precisio
         assert (summary["frames"], summary["backend"]) == (4, backend)
         labels[device] = np.asarray(Image.open(f"{device}/labels/000003.png"))
     assert len(np.unique(labels["cpu"])) > 1
-    assert (labels["cuda"] == labels["cpu"]).mean() >= 0.995
+    infer(clip, model="exported", device="cpu", save="labels", out="x86")
+    on_x86 = np.asarray(Image.open("x86/labels/000003.png"))
+    assert all((on_arm == on_x86).mean() >= 0.995 for on_arm in labels.values())
+
+
+@pytest.mark.parametrize("shape", [(31, 45), (150, 211)])
+def test_the_neon_resize_gives_what_this_processor_s_does(board, shape):
+    rgb = np.random.default_rng(0).integers(0, 256, (67, 101, 3), np.uint8)
+    np.save("rgb.npy", rgb)
+    code = (
+        "import numpy as np; from adventrt.cpp_ops import resize; "
+        f"np.save('resized.npy', resize(np.load('rgb.npy'), {shape}, 'bicubic'))"
+    )
+    done = board.run("python", "-c", code)
+    assert done.returncode == 0, done.stderr
+    assert np.abs(np.load("resized.npy").astype(int) - resize(rgb, shape, "bicubic")).max() <= 1

@@ -10,11 +10,7 @@ from ...console import log
 from ...errors import AdventrtError
 from ..engine_builder import RTX, failure, import_tensorrt, shared_logger
 from ..engines import build_engine, engine_path
-from . import CpuNetwork, GpuNetwork
-
-
-def on_cpu(bundle: Bundle, threads: int, alone: bool) -> CpuNetwork:
-    raise AdventrtError("TensorRT needs a GPU; use --backend onnxruntime on a CPU")
+from . import GpuNetwork
 
 
 def _load_engine(trt: Any, runtime: Any, bundle: Bundle, device: Device) -> Any:
