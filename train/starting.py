@@ -3,26 +3,56 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
 from ..runtime.classes import BACKGROUND, class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
-from .checkpoints import Checkpoint, untrained_network
+from ..runtime.frames import Size
+from .checkpoints import Checkpoint, load_checkpoint, untrained_network, wrap_module
 from .config import TrainConfig
 from .data.text_files import checked_classes
 from .inputs import Inputs
 from .methods.remembering import Remembering
-from .networks import build_network
-from .runs import Run
+from .networks import MODULE, build_network
+from .runs import STATE, Run
 from .teachers import Teacher, load_teacher
+
+MODULE_KEYS = ("classes", "mean", "std", "bgr", "resize", "output")
+"""What `train` is told about an `nn.Module`."""
 
 
 def _among(names: Iterable[str], others: Iterable[str]) -> NDArray[np.bool_]:
     keys = set(map(class_key, others))
     return np.array([class_key(name) in keys for name in names], bool)
+
+
+def open_first(name: str, arch: str) -> Checkpoint:
+    model = load_checkpoint(name, arch=arch)
+    model.check_trainable()
+    return model
+
+
+def own_module(module: nn.Module, size: Size | None, stated: dict[str, Any]) -> Checkpoint:
+    unstated: dict[str, Any] = dict.fromkeys(("classes", "mean", "std"))  # it says what is missing
+    return wrap_module(module, size=size, **unstated | stated)
+
+
+def first_to_resume(run: Run, module: nn.Module | None) -> Checkpoint | None:
+    """`--init`'s model, unless the saved state holds all that the run still needs of it."""
+    config = run.config
+    if module is not None or config.arch == MODULE:
+        untrained_network(run, module)  # refuses a module that is missing, or not the run's
+        assert module is not None and run.module
+        return own_module(module, config.size, {key: run.module[key] for key in MODULE_KEYS})
+    still_teaches = config.is_source_free or run.kept
+    if config.start.init and (still_teaches or not (run.path / STATE).exists()):
+        return open_first(config.start.init, config.arch)
+    return None
 
 
 def open_teacher(config: TrainConfig, classes: Sequence[str] | None) -> Teacher | None:
@@ -58,7 +88,7 @@ def new_run(path: Path, config: TrainConfig, inputs: Inputs, first: Checkpoint |
             "set `keep_classes = false` in a recipe to drop them"
         )
     notices = dict.fromkeys(model.notice for model in (first, teacher) if model and model.notice)
-    module = getattr(first, "module", None)
+    module = first.module if first else None
     return Run(path, config, classes, "; ".join(notices), kept, module)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from ..runtime.baseline import Baseline
 from ..runtime.bundle import SEGMENT
@@ -28,7 +29,7 @@ from ..runtime.interrupts import terminate_as_interrupt
 from ..runtime.monitor.ranking import evenly
 from ..runtime.monitor.statistics import THUMBNAIL, Statistics, measure
 from . import runs
-from .checkpoints import Checkpoint, load_checkpoint, pick_device
+from .checkpoints import Checkpoint, pick_device
 from .config import TrainConfig
 from .data.footage import Picture
 from .defaults import chosen_settings, with_defaults
@@ -36,11 +37,12 @@ from .evaluation import score
 from .inputs import Inputs, absolute, generated_streets, open_inputs, with_absolute_paths
 from .loop import fit
 from .methods.method import Method
+from .networks import MODULE
 from .preparing import Prepared, prepare, source_pictures
 from .process import training_settings
 from .ranks import Ranks, joined
 from .runs import Run
-from .starting import new_run
+from .starting import MODULE_KEYS, first_to_resume, new_run, open_first, own_module
 
 Report = dict[str, Any]
 _BASELINE_FRAMES = 64
@@ -69,9 +71,18 @@ def train(
     settings: any of a recipe's keys, which `adventrt.train.config` explains. The main ones are
         `source`, `target`, `val`, `init`, `teacher`, `task`, `method`, `arch`, `size` and `steps`.
 
+    `init` may also be an `nn.Module` that maps images to logits. A copy of it is trained, which
+    `trained_module` gives back. It needs `classes`, `mean`, `std` and `size`, and takes `bgr`,
+    `resize` and `output`, all as `checkpoints.wrap_module` explains them. A run holds no code, so
+    to resume one, give the module again.
+
+        train(init=unet, classes=("other", "road"), mean=0, std=255, size="640x352", target="a.mp4")
+        train(resume="runs/module-guide+minent", init=unet)
+
     The report has `run`, `steps`, `collapses`, and `val`'s scores. Under `torchrun`, ranks other
     than the first return an empty one.
     """
+    module = settings.pop("init") if isinstance(settings.get("init"), nn.Module) else None
     with ExitStack() as owner:
         owner.enter_context(terminate_as_interrupt())
         ranks = owner.enter_context(joined(pick_device(device)))
@@ -84,19 +95,25 @@ def train(
             run = Run.open(Path(resume))
             ranks.from_leader(lambda: owner.enter_context(claimed(run.path)))
             with _room_in(run.path):
-                return _resume(run, ranks)
-        chosen = chosen_settings(recipe, settings)
-        first = _open_first(chosen["init"], chosen.get("arch", "")) if chosen.get("init") else None
-        config = _checked(with_defaults(chosen, first))
+                return _resume(run, module, ranks)
+        config, first = _request(recipe, settings, module)
         path = ranks.from_leader(partial(_own_folder, owner, config, out, overwrite=overwrite))
         with _room_in(path):
             return _begin(path, config, first, ranks)
 
 
-def _open_first(name: str, arch: str) -> Checkpoint:
-    model = load_checkpoint(name, arch=arch)
-    model.check_trainable()
-    return model
+def _request(
+    recipe: StrPath | None, flags: dict[str, Any], module: nn.Module | None
+) -> tuple[TrainConfig, Checkpoint | None]:
+    """A new run's settings, and the model that it starts from."""
+    if module is None:
+        chosen = chosen_settings(recipe, flags)
+        first = open_first(chosen["init"], chosen.get("arch", "")) if chosen.get("init") else None
+    else:
+        stated = {key: flags.pop(key) for key in MODULE_KEYS if key in flags}
+        chosen = chosen_settings(recipe, flags | {"init": MODULE})
+        first = own_module(module, chosen.get("size"), stated)
+    return _checked(with_defaults(chosen, first)), first
 
 
 def _checked(config: TrainConfig) -> TrainConfig:
@@ -116,10 +133,11 @@ def _checked(config: TrainConfig) -> TrainConfig:
     def model(name: str) -> str:
         return name if name == "starter" else absolute(name)
 
+    init = start.init if config.arch == MODULE else model(start.init)
     return replace(
         config,
         data=with_absolute_paths(data),
-        start=replace(start, init=model(start.init), weights=absolute(start.weights)),
+        start=replace(start, init=init, weights=absolute(start.weights)),
         adaptation=replace(config.adaptation, teacher=model(config.adaptation.teacher)),
         guide=replace(config.guide, guide_weights=absolute(config.guide.guide_weights)),
     )
@@ -183,18 +201,15 @@ def _begin(path: Path, config: TrainConfig, first: Checkpoint | None, ranks: Ran
     return _run(run, inputs, prepared, ranks)
 
 
-def _resume(run: Run, ranks: Ranks) -> Report:
-    config, first = run.config, None
-    inputs = _open_inputs(run.path, config, ranks)
+def _resume(run: Run, module: nn.Module | None, ranks: Ranks) -> Report:
+    first = first_to_resume(run, module)
+    inputs = _open_inputs(run.path, run.config, ranks)
     if inputs.source:
         own = inputs.source.classes
         if own != run.classes[: len(own)] or not set(run.classes[len(own) :]) <= set(run.kept):
             raise AdventrtError(
                 f"{inputs.source.name}'s classes have changed since {run.path} began"
             )
-    is_all_in_the_state = (run.path / runs.STATE).exists() and inputs.source and not run.kept
-    if config.start.init and not is_all_in_the_state:
-        first = _open_first(config.start.init, config.arch)
     inputs = inputs.in_classes(run.classes)
     return _run(run, inputs, prepare(run, inputs, first, ranks, resume=True), ranks)
 

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -139,3 +140,13 @@ def test_ssd300_overfits_a_few_frames():
     for rgb, truth in zip(frames, data.boxes, strict=True):
         scores.add(truth, find_boxes(model.logits(rgb), model.interface, (300, 300), 0.05))
     assert scores.report()["map50"] > 0.7
+
+
+def test_a_detector_keeps_a_class_that_the_new_labels_lack(detector_run, box_streets):
+    shutil.copytree(box_streets, "people")
+    Path("people/classes.txt").write_text("person")
+    for file in Path("people/labels").iterdir():
+        file.write_text("".join(x for x in file.read_text().splitlines(True) if x[0] == "0"))
+    settings = {"steps": 25, "batch": 4, "augment": "none", "device": "cpu"}
+    report = train(init=detector_run, source="people", val=box_streets, **settings)
+    assert report["val"]["ap50"]["car"] > 0.3

@@ -73,6 +73,7 @@ class Footage:
             return [Picture.of(file, camera) for file in files]
         with closing(open_source(name)) as source:
             if isinstance(source, ImageSequence):
+                source.check()
                 return [Picture.of(file, camera) for file in source.files]
             made_from = str(name), stamp_of(name), camera and camera.crop
             key = ascii((*made_from, self.size, self.resize_filter, self.fps))

@@ -16,6 +16,11 @@ from ..networks.pretrained import normalisation_of, timm_model
 FEWEST_PATCHES = 800
 
 
+def _has_bf16() -> bool:
+    """With these instructions it takes half the time; without, far longer."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 class Encoder:
     """It is loaded, and so downloaded, only when it has work to do."""
 
@@ -55,7 +60,8 @@ class Encoder:
         model = self._loaded[0]
         mean, std = torch.tensor(normalisation_of(model), device=self.device)
         normalised = ((torch.tensor(rgb, device=self.device) - mean) / std).permute(2, 0, 1)[None]
-        features: list[Tensor] = model.forward_intermediates(
-            normalised, indices=1, norm=True, intermediates_only=True
-        )
-        return features[0]
+        with torch.autocast("cpu", torch.bfloat16, enabled=_has_bf16()):
+            features: list[Tensor] = model.forward_intermediates(
+                normalised, indices=1, norm=True, intermediates_only=True
+            )
+        return features[0].float()

@@ -251,3 +251,28 @@ def test_sgd_has_no_momentum_from_a_first_step_that_was_skipped():
     fitted._scaler = torch.GradScaler("cpu", init_scale=float("inf"))
     fitted.train_step([batch()])
     assert not any(x["momentum_buffer"].any() for x in fitted.optimizers[0].state.values())
+
+
+@pytest.mark.parametrize("task", ["segment", "detect"])
+def test_a_class_that_a_set_lacks_is_not_taught_as_wrong_in_its_background(task):
+    torch.manual_seed(0)
+    config = TrainConfig.from_settings({"task": task})
+    network = build_network("timm/test_efficientnet", 3, task)
+    objective = Objective(config, network, np.array([6, 3, 1]), background=0)
+    views = batch(0) if task == "segment" else batch()._replace(labels=torch.zeros(2, 1, 6))
+    bias, pushes = network.class_layers()[0].bias, []
+    for lacking in ([False] * 3, [False, False, True]):
+        loss, _ = objective(views._replace(lacking=torch.tensor([lacking] * 2)), 0)
+        kinds = network.anchor_plan.per_cell[0] if network.anchor_plan else 1
+        pushes.append(torch.autograd.grad(loss, bias)[0][-kinds:].sum())
+    assert pushes[0] > 0 >= pushes[1]
+
+
+def test_a_student_is_not_pushed_away_from_a_class_that_its_teacher_lacks():
+    teacher, network = (build_network("timm/test_efficientnet", 3) for _ in range(2))
+    teacher.select_classes([0, 1, None], trainable=False)
+    config = TrainConfig.from_settings({"method": "distill+teach", "teacher": "run"})
+    objective = Objective(config, network, np.array([6, 3, 1]), Teacher(teacher, lacks=(2,)))
+    loss, _ = objective(batch(255), 1999)
+    pushes = torch.autograd.grad(loss, network.decoder.classifier.bias)[0].abs()
+    assert pushes[2] < 1e-4 * pushes[0]
