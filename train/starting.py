@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from ..cpp_ops.arguments import MAX_CLASSES
 from ..runtime.classes import BACKGROUND, class_key
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
 from ..runtime.frames import Size
 from .checkpoints import Checkpoint, load_checkpoint, untrained_network, wrap_module
 from .config import TrainConfig
-from .data.text_files import checked_classes
 from .inputs import Inputs
 from .methods.remembering import Remembering
 from .networks import MODULE, build_network
@@ -81,7 +81,11 @@ def new_run(path: Path, config: TrainConfig, inputs: Inputs, first: Checkpoint |
         lacked = [name for name in first.classes if not _among([name], labelled)[0]]
         classes += tuple(name for name in lacked if not _among([name], classes)[0])
         kept = tuple(name for name in classes if _among([name], lacked)[0])
-        checked_classes(classes, "the labels, with --init's model,", fewest=1)
+    if len(classes) > MAX_CLASSES:
+        raise AdventrtError(
+            f"the labels and --init's model have {len(classes)} classes together, and the limit "
+            f"is {MAX_CLASSES}; set `keep_classes = false` in a recipe"
+        )
     if kept:
         log.info(
             f"Keeping {', '.join(kept)} from --init's model, as the labels have none; "
