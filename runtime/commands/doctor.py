@@ -15,6 +15,7 @@ from ..compute.onnxruntime_import import import_onnxruntime
 from ..errors import AdventrtError, reason
 from ..frames import Size
 from ..media.codecs import SOFTWARE, best_codecs, survives
+from ..media.gstreamer import check_gstreamer
 from ..predictor import Predictor
 from .bench import pattern_frame
 
@@ -109,10 +110,11 @@ def doctor() -> dict[str, Any]:
     checks = [
         _check("CPU inference", _cpu, one_runtime, needed=True),
         _check("Video", _video, "install PyAV's own wheel, which includes x264", needed=True),
+        _check("GStreamer", check_gstreamer, "install it, if you use gst: sources or a Jetson"),
         _check_extra("OpenVINO", "openvino", "openvino"),
         _check_extra("Export", "export", "onnx", "onnx-ir"),
         _check_extra("Training", "train", "torch", "timm"),
-        _check_extra("ROS bags", "ros", "rosbags"),
+        _check_extra("ROS bags", "ros", "rosbags", "mcap"),
         _check("TensorRT", _tensorrt, how_to_install()),
         gpu,
     ]

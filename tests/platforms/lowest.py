@@ -10,14 +10,14 @@ from environments import copy_checkout, make_environment, uv
 from making import ROOT
 from native import build_host_driver, host_environment
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 EXTRAS = ("export", "jetpack6", "ros", "driver12")
 ON_THE_CPU = [
     "tests/runtime/commands/test_infer.py",
     "tests/runtime/compute/backends/test_ort.py",
-    "tests/runtime/media/test_pngs.py",
-    "tests/runtime/media/test_sources.py",
+    "tests/runtime/media",
     "tests/runtime/monitor",
     "tests/runtime/results/test_outputs.py",
     "tests/runtime/test_predictor.py",
@@ -48,7 +48,7 @@ def test_each_library_is_at_its_lower_bound(checkout):
         applies = not wanted.marker or wanted.marker.evaluate({"python_version": "3.10"})
         if applies and wanted.name != "adventrt":
             (bound,) = (Version(s.version) for s in wanted.specifier if s.operator == ">=")
-            assert Version(installed[wanted.name]) == bound, wanted
+            assert Version(installed[canonicalize_name(wanted.name)]) == bound, wanted
 
 
 def run_tests(checkout, paths, environment=None):
