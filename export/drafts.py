@@ -14,10 +14,17 @@ from ..runtime.classes import class_colours
 from ..runtime.compute.engine_builder import EngineBuildError, import_tensorrt
 from ..runtime.compute.engines import build_engine
 from ..runtime.console import log
-from ..runtime.errors import AdventrtError
 from ..runtime.frames import Size
 from ..runtime.predictor import Predictor, parse_device
-from .calibration import ERROR_RATE, baseline_of, calibration_of, sample_pixels, with_temperature
+from ..train.data.labelled import MaskSet
+from .calibration import (
+    ERROR_RATE,
+    Calibration,
+    baseline_of,
+    calibration_of,
+    sample_pixels,
+    with_temperature,
+)
 from .graphs import layer_precisions, tensor_shapes
 from .half import has_half, to_single
 from .members import BundleMember, CheckpointMember, source_of
@@ -28,7 +35,7 @@ from .receipt import Judge, Receipt
 from .request import Request
 from .rewrites import narrow_atrous_heads
 from .samples import Samples
-from .variants import OPENVINO, TENSORRT, Variant
+from .variants import OPENVINO, TENSORRT, Variant, check_bf16
 
 
 @dataclass(frozen=True)
@@ -42,18 +49,11 @@ class Draft:
     engine: Path | None = None
 
     def predictor(self) -> Predictor:
-        """On the back end and in the precision that the variant names, or not at all."""
+        """On the device and the back end that the variant names."""
         variant = self.variant
-        predictor = Predictor(
-            self.bundle.path, device=variant.gpu or "cpu", backend=variant.backend
-        )
-        if predictor.precision != variant.precision:
-            predictor.close()
-            raise AdventrtError(
-                f"this processor does not compute in {variant.precision}, so that cannot be "
-                "checked here; use --precision auto"
-            )
-        return predictor
+        if variant.precision == "bf16":
+            check_bf16()
+        return Predictor(self.bundle.path, device=variant.gpu or "cpu", backend=variant.backend)
 
     @contextmanager
     def running(self) -> Iterator[Network]:
@@ -128,16 +128,7 @@ class Drafter:
         bundle = self._with_program(draft) if self.request.torch else draft.bundle
         bundle = replace(bundle, baseline=self._baseline(draft, in_place=in_place))
         if self.samples.labelled:
-            with draft.running() as network:
-                pixels = sample_pixels(network, self.samples.labelled, self._interface)
-            earlier = (bundle.calibration or {}).get("temperature", 1)
-            calibration = calibration_of(
-                pixels,
-                earlier * self._judge.temperature,
-                self.request.error_rate or ERROR_RATE,
-                bundle.precision,
-            )
-            bundle = replace(bundle, calibration=asdict(calibration))
+            bundle = replace(bundle, calibration=asdict(self._fitted(draft, self.samples.labelled)))
         elif bundle.calibration and bundle.calibration["precision"] != bundle.precision:
             draft.receipt.unchecked["calibration"] = (
                 f"the threshold, which was fitted in {bundle.calibration['precision']}, so "
@@ -156,6 +147,16 @@ class Drafter:
         check = self._judge.check(name, network, precision)
         draft.receipt.record(name, check, self._interface.classes)
 
+    def _fitted(self, draft: Draft, labelled: MaskSet) -> Calibration:
+        """A threshold that is fitted again keeps its error rate, unless another is asked for."""
+        with draft.running() as network:
+            pixels = sample_pixels(network, labelled, self._interface)
+        earlier = draft.bundle.calibration or {}
+        usual_rate = earlier.get("error_rate", ERROR_RATE) if self.request.kept else ERROR_RATE
+        temperature = earlier.get("temperature", 1) * self._judge.temperature
+        rate = self.request.error_rate or usual_rate
+        return calibration_of(pixels, temperature, rate, draft.variant.precision)
+
     def _written(self, variant: Variant, model: ModelProto) -> Draft:
         request, kept, first = self.request, self.request.kept, self.request.members[0]
         unchanged = kept and model is self._source.graph
@@ -165,6 +166,7 @@ class Drafter:
         folder = self._staging.new_folder()
         for name, content in files.items():
             (folder / name).write_bytes(content)
+        earlier_choice = kept.backend if kept else ""
         colours = class_colours(self._interface.classes)
         *_, height, width = tensor_shapes(model)[OUTPUT]
         bundle = Bundle(
@@ -175,7 +177,7 @@ class Drafter:
             sha256={name: sha256(content) for name, content in files.items()},
             precision=variant.precision,
             target=variant.target,
-            backend=variant.backend if variant.recorded else "",
+            backend=variant.backend if variant.recorded else earlier_choice,
             arch=first.arch if len(request.members) == 1 else "",
             notice=request.all_notices,
             calibration=request.bundle.calibration if request.bundle else None,
@@ -219,7 +221,7 @@ class Drafter:
         if self._interface.task != SEGMENT:
             return None
         request, earlier = self.request, self.request.members[0].baseline()
-        stays = earlier is not None and request.kept and (in_place or not request.has_frames)
+        stays = earlier is not None and request.kept and (in_place or not request.footage.frames)
         if self.samples.real and not stays:
             with draft.running() as network:
                 return baseline_of(network, self.samples, self._interface)

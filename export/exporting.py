@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..runtime.bundle import ENGINES
 from ..runtime.console import log
-from ..runtime.errors import AdventrtError
 from ..runtime.files import StrPath
 from ..runtime.frames import Size
 from ..runtime.interrupts import terminate_as_interrupt
@@ -19,7 +18,7 @@ from .foreign.description import Description
 from .members import BundleMember
 from .placing import Staging, destination
 from .request import AUTO, Request, open_members
-from .samples import Cameras, Samples, gather_samples
+from .samples import Cameras, Footage, gather_samples
 from .variants import Variant, variants_for
 
 if TYPE_CHECKING:
@@ -69,34 +68,24 @@ def export(
         its outputs to use, and the filter that it was trained with.
     notice: a line to show whenever the model is used.
     """
-    if (topic and not frames) or (camera and not (frames or labelled)):
-        raise AdventrtError("--topic and --camera describe your footage; give it with --frames")
+    footage = Footage(frames=frames, topic=topic, camera=camera, labelled=labelled, only=only)
     described = Description(
         classes=classes, mean=mean, std=std, bgr=bgr, output=output, resize=resize
     )
-    models = models or (newest_run() or "starter",)
     request = Request(
-        members=open_members(models, Size.parse(size) if size else None, described),
+        members=open_members(models or (newest_run() or "starter",), size, described),
         asked_precision=precision,
         trt=trt,
         torch=torch,
-        has_frames=bool(frames),
-        has_labels=bool(labelled),
+        footage=footage,
         error_rate=error_rate,
         notice=notice,
     ).with_ready_starter()
     variants = variants_for(request, device)
-    own_folder = None if out else request.folder_that_gains_an_engine
-    with (
-        terminate_as_interrupt(),
-        destination(out or own_folder, request.name, overwrite=overwrite or bool(own_folder)) as to,
-    ):
-        _announce(request, variants)
-        interface = request.members[0].interface
-        samples = gather_samples(
-            frames, interface, labelled=labelled, only=only, topic=topic, camera=camera
-        )
-        return _export_to(to, request, variants, samples, in_place=bool(own_folder))
+    in_place = None if out else request.folder_that_gains_an_engine
+    claim = destination(out or in_place, request.name, overwrite=overwrite or bool(in_place))
+    with terminate_as_interrupt(), claim as folder:
+        return _export_to(folder, request, variants, in_place=bool(in_place))
 
 
 def _announce(request: Request, variants: Sequence[Variant]) -> None:
@@ -110,8 +99,10 @@ def _announce(request: Request, variants: Sequence[Variant]) -> None:
 
 
 def _export_to(
-    folder: Path, request: Request, variants: Sequence[Variant], samples: Samples, *, in_place: bool
+    folder: Path, request: Request, variants: Sequence[Variant], *, in_place: bool
 ) -> dict[str, Any]:
+    _announce(request, variants)
+    samples = gather_samples(request.footage, request.members[0].interface)
     with closing(Staging(folder)) as staging:
         drafter = Drafter(request, samples, staging)
         if request.precision == AUTO:

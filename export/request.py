@@ -14,11 +14,14 @@ from .foreign.description import Description
 from .foreign.member import OnnxMember
 from .gates import PRECISIONS
 from .members import BundleMember, CheckpointMember, Member
+from .samples import Footage
 
 AUTO = "auto"
 
 
-def open_members(models: Sequence[Any], size: Size | None, described: Description) -> list[Member]:
+def open_members(
+    models: Sequence[Any], size: Size | str | None, described: Description
+) -> list[Member]:
     if strays := [x for x in models if _is_module(x) and not hasattr(x, "forward")]:
         raise AdventrtError(f"a model is a path or an nn.Module, not a {type(strays[0]).__name__}")
     if described.given() and not any(_is_onnx(x) or _is_module(x) for x in models):
@@ -26,7 +29,8 @@ def open_members(models: Sequence[Any], size: Size | None, described: Descriptio
             f"{models[0]} knows its own classes and preprocessing; leave out "
             f"{', '.join(described.given())}, which describe an ONNX file"
         )
-    return [_open_member(model, size, described) for model in models]
+    input_size = Size.parse(size) if size else None
+    return [_open_member(model, input_size, described) for model in models]
 
 
 def _is_module(model: Any) -> bool:
@@ -78,8 +82,7 @@ class Request:
     asked_precision: str | None
     trt: bool
     torch: bool
-    has_frames: bool
-    has_labels: bool
+    footage: Footage
     error_rate: float | None
     notice: str
 
@@ -89,9 +92,9 @@ class Request:
             check_ensemble(known)
         self._check_precision()
         self._check_members()
-        if self.error_rate is not None and not (self.has_labels and 0 < self.error_rate < 1):
+        if self.error_rate is not None and not (self.footage.labelled and 0 < self.error_rate < 1):
             raise AdventrtError("--error-rate takes a share such as 0.05, and needs --labelled")
-        if self.has_labels and self.members[0].interface.task != SEGMENT:
+        if self.footage.labelled and self.members[0].interface.task != SEGMENT:
             raise AdventrtError("--labelled calibrates a segmenter, and this is a detector")
 
     @property
@@ -112,12 +115,12 @@ class Request:
         """A bundle that already has the precision keeps its graph, unless it gets a temperature."""
         if not self.bundle or self.bundle.precision != self.precision:
             return None
-        return None if self.has_labels and self.precision == "fp32" else self.bundle
+        return None if self.footage.labelled and self.precision == "fp32" else self.bundle
 
     @property
     def folder_that_gains_an_engine(self) -> Path | None:
         """A bundle that needs nothing but an engine takes it in its own folder."""
-        if self.kept and self.trt and not self.has_labels and not self.kept.is_starter:
+        if self.kept and self.trt and not self.footage.labelled and not self.kept.is_starter:
             return self.kept.path
         return None
 
@@ -136,7 +139,7 @@ class Request:
         """The starter ships in FP16 too, checked on real frames and with a threshold of its own."""
         if not (self.bundle and self.bundle.is_starter and self.precision == "fp16"):
             return self
-        if self.has_frames or self.has_labels:
+        if self.footage.given:
             return self
         return replace(self, members=[BundleMember("starter", Bundle.open(STARTER_FP16))])
 
@@ -150,7 +153,7 @@ class Request:
             raise AdventrtError("the torch back end has no INT8; leave out --torch, or use fp16")
         if precision == "bf16" and self.trt:
             raise AdventrtError("bf16 is for a CPU; leave out --trt, or use fp16")
-        if self.has_frames or self.has_labels or self.kept:
+        if self.footage.given or self.kept:
             return
         if precision == "int8":
             raise AdventrtError("INT8 is calibrated on your own footage; add --frames VIDEO_OR_DIR")

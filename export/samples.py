@@ -59,20 +59,36 @@ class Samples:
     labelled: MaskSet | None = None
 
 
-def gather_samples(
-    frames: StrPath | Sequence[StrPath] | None,
-    interface: Interface,
-    *,
-    labelled: StrPath | None = None,
-    only: str = "*",
-    topic: str | Sequence[str] = (),
-    camera: Cameras = None,
-) -> Samples:
+@dataclass(frozen=True, kw_only=True)
+class Footage:
+    """The user's own frames, as they named them."""
+
+    frames: StrPath | Sequence[StrPath] | None = None
+    topic: str | Sequence[str] = ()
+    camera: Cameras = None
+    labelled: StrPath | None = None
+    only: str = "*"
+
+    def __post_init__(self) -> None:
+        if (self.topic and not self.frames) or (self.camera and not self.given):
+            raise AdventrtError("--topic and --camera describe footage; give it with --frames")
+        if self.only != "*" and not self.labelled:
+            raise AdventrtError("--only chooses among labelled frames; give them with --labelled")
+
+    @property
+    def given(self) -> bool:
+        return bool(self.frames or self.labelled)
+
+
+def gather_samples(footage: Footage | StrPath | None, interface: Interface) -> Samples:
     """From the user's footage; else from their labelled frames; else from generated streets."""
-    names = sources_in(frames, topic) if frames else []
-    labelled_names = [labelled] if labelled else []
-    cameras = cameras_for(camera, [aliases_of(name) for name in names + labelled_names])
-    data = open_masks(labelled, "val", only).with_camera(cameras[-1]) if labelled else None
+    if not isinstance(footage, Footage):
+        footage = Footage(frames=footage)
+    frames, labelled = footage.frames, footage.labelled
+    names = sources_in(frames, footage.topic) if frames else []
+    everything = [*names, labelled] if labelled else names
+    cameras = cameras_for(footage.camera, [aliases_of(name) for name in everything])
+    data = open_masks(labelled, "val", footage.only, cameras[-1:]) if labelled else None
     found = []
     if names:
         for index in evenly(range(len(names)), _MOST_SOURCES):
@@ -87,8 +103,7 @@ def gather_samples(
         raise AdventrtError(
             f"{frames or labelled} shows only blank frames; give --frames ordinary footage"
         )
-    real = bool(names or data)
-    return Samples(chosen[::2], chosen[1::2] or chosen, _extremes(interface), real, data)
+    return Samples(chosen[::2], chosen[1::2] or chosen, _extremes(interface), footage.given, data)
 
 
 def _extremes(interface: Interface) -> list[Sample]:

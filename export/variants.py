@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from ..cpp_ops.device import DeviceError, has_driver, open_device
+from ..runtime.compute.backends.openvino import has_bf16
 from ..runtime.compute.engine_builder import RTX, import_tensorrt
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError
@@ -37,19 +38,30 @@ def variants_for(request: Request, device: str) -> list[Variant]:
     else:
         variants = [Variant("fp32", "any", ONNXRUNTIME), Variant("int8", "cpu", ONNXRUNTIME)]
         if find_spec(OPENVINO):
-            variants += [Variant(precision, "any", OPENVINO) for precision in ("fp32", "bf16")]
-            variants.append(Variant("int8", "cpu", OPENVINO))
+            variants += [Variant("fp32", "any", OPENVINO), Variant("int8", "cpu", OPENVINO)]
+            if has_bf16():
+                variants.append(Variant("bf16", "any", OPENVINO))
         else:
             log.info("OpenVINO is not tried, and is often faster; it is the [openvino] extra")
     return [x for x in variants if not (request.torch and x.precision == "int8")]
 
 
+def check_bf16() -> None:
+    if not has_bf16():
+        raise AdventrtError(
+            "this processor has no bf16, so that cannot be checked here; export on the machine "
+            "that will run it, or use --precision auto"
+        )
+
+
 def _asked_for(request: Request, device: str) -> Variant:
     precision, kept = request.precision, request.kept
     if request.trt:
-        target, recorded = (kept.target, kept.backend == TENSORRT) if kept else (TENSORRT, False)
-        return Variant(precision, target, TENSORRT, _engine_gpu(device), recorded)
+        target = kept.target if kept else TENSORRT
+        return Variant(precision, target, TENSORRT, _engine_gpu(device), recorded=False)
     if precision == "bf16":
+        if not kept:
+            check_bf16()
         return Variant(precision, "any", OPENVINO)
     if kept and kept.backend in (ONNXRUNTIME, OPENVINO):
         return Variant(precision, kept.target, kept.backend)

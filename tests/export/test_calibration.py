@@ -67,6 +67,7 @@ def test_a_calibrated_bundle_keeps_its_labels_and_its_promised_error_rate(run, s
     assert refitted.baseline.content() == half.baseline.content()
     assert refitted.calibration["precision"] == "fp16"
     assert refitted.calibration["temperature"] == fitted["temperature"]
+    assert refitted.calibration["error_rate"] == 0.04
     assert refitted.calibration["threshold"] != fitted["threshold"]
 
 
