@@ -43,6 +43,12 @@ def _overlaps(found: Entries, truth: Entries) -> Any:
     return overlaps
 
 
+def _accumulated(scoring: Any) -> Any:
+    with redirect_stdout(io.StringIO()):
+        scoring.accumulate()
+    return scoring.eval["precision"][..., 0, 0]
+
+
 class BoxScores:
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes, self.frames = classes, 0
@@ -74,8 +80,7 @@ class BoxScores:
         self._found += [self._entry(box.xyxy, box.label, score=box.score) for box in found]
         self.frames += 1
 
-    def precision(self) -> Any:
-        """By IoU from 0.5 to 0.95, recall from 0 to 1, and class; -1 for a class with no box."""
+    def _matched(self, only_ap50: bool = False) -> Any:
         from pycocotools.coco import COCO
         from pycocotools.cocoeval import COCOeval
 
@@ -92,9 +97,23 @@ class BoxScores:
             scoring.params.areaRng, scoring.params.maxDets = [[0, np.inf]], [_MOST_BOXES]
             truth, found = map(_by_image_and_class, (self._truth, self._found))
             scoring.computeIoU = lambda *key: _overlaps(found[key], truth[key])
+            if only_ap50:
+                scoring.params.iouThrs = np.array([0.5])
             scoring.evaluate()
-            scoring.accumulate()
-        return scoring.eval["precision"][..., 0, 0]
+        return scoring
+
+    def precision(self) -> Any:
+        """By IoU from 0.5 to 0.95, recall from 0 to 1, and class; -1 for a class with no box."""
+        return _accumulated(self._matched())
+
+    def ap50_without(self, groups: Sequence[Sequence[int]]) -> NDArray[np.float64]:
+        """By group and class: AP at IoU 0.5 without that group's frames; -1 with no true box."""
+        scoring = self._matched(only_ap50=True)
+        matches, rows = scoring.evalImgs, []
+        for group in map(set, groups):
+            scoring.evalImgs = [x if x and x["image_id"] not in group else None for x in matches]
+            rows.append(_accumulated(scoring)[0].mean(0))
+        return np.array(rows)
 
     def report(self) -> dict[str, Any]:
         """A class with no true box has no AP and is left out of the means."""

@@ -16,8 +16,9 @@ from ...runtime.console import log
 from ...runtime.errors import AdventrtError
 from ...runtime.media.images import exif_orientation, open_image
 from ...runtime.workers import mapped
+from .class_lists import Entry
 from .labelled import IGNORE, Mask
-from .legends import LARGEST_ID, Entry, Legend
+from .legends import LARGEST_ID, Legend
 from .turning import NO_TURN, turn_for, turned_mask
 
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")

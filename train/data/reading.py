@@ -16,6 +16,7 @@ from ...runtime.files import StrPath
 from ...runtime.frames import Size, check_frame_size
 from ...runtime.media.images import exif_orientation, image_shape, natural_order
 from ...runtime.workers import mapped
+from .class_lists import OWN_LIST, Entry
 from .formats.labelme import read_labelme
 from .formats.listing import Listing, examples
 from .formats.public import read_instances
@@ -32,7 +33,7 @@ from .labelled import (
     check_same_view,
 )
 from .layouts import labelled_listing
-from .legends import OWN_LIST, Entry, Legend, named, read_legend
+from .legends import Legend, named, read_legend
 from .masks import MASK_SUFFIXES, MaskFile, binary_legend
 from .shapes import Drawing, DrawnMask, Shape
 from .turning import NO_TURN, STORED, UPRIGHT, shape_before, turn_for, turned_boxes

@@ -1,5 +1,6 @@
 """Reading the text files that hold labels, with errors that say where."""
 
+import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,15 @@ from xml.etree import ElementTree
 
 from ...runtime.errors import AdventrtError, reason
 
-_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, SyntaxError)
+_FAULTS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    SyntaxError,
+    csv.Error,
+)
 
 
 @contextmanager

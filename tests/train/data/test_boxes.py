@@ -265,3 +265,12 @@ def test_a_class_that_a_frame_s_set_lacks_is_not_scored_there():
     )
     scores.add(np.float32([[0, 0, 9, 9, 0, OBJECT]]), [Box(0, "car", 0.5, 0, (0, 0, 9, 9))])
     assert scores.report()["map50"] == pytest.approx(1)
+
+
+def test_ap_can_leave_groups_of_frames_out():
+    scores, truth = BoxScores(["car", "bus"]), np.float32([[0, 0, 9, 9, 0, OBJECT]])
+    scores.add(truth, [Box(0, "car", 0.9, 0, (0, 0, 9, 9))])
+    scores.add(truth, [])
+    np.testing.assert_allclose(
+        scores.ap50_without([[], [0], [1], [0, 1]]), [[51 / 101, -1], [0, -1], [1, -1], [-1, -1]]
+    )

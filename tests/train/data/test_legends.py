@@ -36,6 +36,8 @@ def opened(text, mask=IDS):
         ("Ignore 0 0 0\nsky 1 2 3\nroad,128,64,128\ncar\t#00008E", COLOURS[IDS]),
         ("ignore 0 0 0\nsky 1 2 3\nroad,128,64,128\ncar\t#00008E", IDS),
         ("name,r,g,b\nsky,1,2,3\nroad,128,64,128\ncar,0,0,142", COLOURS[IDS]),
+        ("Notes;B;G;R;Class\nok;3.0;2.0;1.0;sky\n;128;64;128;road\n;142;0;0;car", COLOURS[IDS]),
+        ('label,colour\nsky,"1, 2, 3"\nroad,#804080\ncar,0 0 142', COLOURS[IDS]),
         ("1 2 3 sky\n128 64 128 road\n#00008e car", COLOURS[IDS]),
         ("0 sky (1, 2, 3)\n1 road (128, 64, 128)\n2 car (0, 0, 142)", COLOURS[IDS]),
         (
@@ -78,11 +80,13 @@ def test_several_ids_make_one_class_and_an_ignored_one_none():
         ("sky 1 2 3\nroad 1 2 3", "the colour .* to both"),
         ("sky 1 2 3\nroad 1 2 300", "above 255"),
         ("sky\nroad\nRoad", "names 'road' 2 times"),
+        ("name,id,trainId\nsky,23,10", "several columns of ids"),
+        ("name,r,g,b\nsky,n/a,2,3", "n/a"),
         ("", "names 0 classes"),
         ("\n".join(f"c{i}" for i in range(300)), "names 300 classes"),
         ("1, " * 10**5, "a line of"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_an_ambiguous_list_is_refused_with_its_cause(text, message):
     with pytest.raises(AdventrtError, match=f"classes.txt.*{message}"):

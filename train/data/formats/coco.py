@@ -13,8 +13,9 @@ from ....runtime.classes import class_name
 from ....runtime.errors import AdventrtError
 from ....runtime.frames import Size
 from ....runtime.media.images import IMAGE_SUFFIXES
+from ..class_lists import OWN_LIST
 from ..labelled import OBJECT, REGION
-from ..legends import OWN_LIST, Legend, named
+from ..legends import Legend, named
 from ..shapes import (
     Drawing,
     Outline,

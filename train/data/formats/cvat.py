@@ -14,7 +14,8 @@ from ....runtime.classes import class_name
 from ....runtime.errors import AdventrtError
 from ....runtime.frames import Size
 from ....runtime.media.images import IMAGE_SUFFIXES, find_files
-from ..legends import OWN_LIST, named
+from ..class_lists import OWN_LIST
+from ..legends import named
 from ..shapes import (
     Drawing,
     Points,

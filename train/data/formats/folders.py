@@ -23,6 +23,11 @@ LABEL_SUFFIXES = {  # by task; the first that an image has is taken
     None: (*MASK_SUFFIXES, ".json", ".txt", ".xml"),
 }
 _MASK_ENDING = "_mask"  # Roboflow's, for a mask beside its image
+_LIST_FOLDERS = {  # by task; lists may also lie at the top, as train.txt and val.txt
+    SEGMENT: ("ImageSets/Segmentation", "ImageSets/Main", "splits"),
+    DETECT: ("ImageSets/Main", "ImageSets/Segmentation", "splits"),
+    None: ("ImageSets/Main", "ImageSets/Segmentation", "splits"),
+}
 _LIST_NAME = re.compile(r"(autosplit_)?(train|val|valid|validation|trainval|test)(_list)?", re.I)
 
 
@@ -44,8 +49,6 @@ class Folders:
     images: str
     labels: str
     """A leading `*` stands for each split's folder."""
-    lists: str = "splits"
-    """The folder of the lists. They may also lie at the top, as train.txt and val.txt."""
 
     def sign(self, task: str) -> str | None:
         if self.images == ".":
@@ -101,9 +104,8 @@ class Folders:
         if self.images.startswith("*"):
             return {}
         root = request.root
-        # A target needs no masks, and Pascal VOC has more images than masks.
-        has_more = request.task is None and (root / "ImageSets/Main").is_dir()
-        files = visible(root / ("ImageSets/Main" if has_more else self.lists), "*.txt")
+        found = (visible(root / folder, "*.txt") for folder in _LIST_FOLDERS[request.task])
+        files = next(filter(None, found), [])
         files = files or [
             file
             for folder in (root / "ImageSets", root)
@@ -177,7 +179,12 @@ def complete(
     kept = set(files)
     bare = [image for image, file in labels.items() if file not in kept]
     suffixes = {file.suffix.lower() for file in files}
-    if not bare or (suffixes == {".txt"} and _is_yolo(files)):  # which writes no file for no object
+    if not bare:
+        return dict(labels)
+    if suffixes == {".txt"} and _is_yolo(files):
+        log.info(
+            f"{len(bare)} images have no .txt file, which in YOLO means that they show nothing"
+        )
         return dict(labels)
     if suffixes == {".json"} or from_cvat:  # which write no file for an image that nobody labelled
         log.warning(f"Left out {len(bare)} images that have no labels: {examples(bare)}")

@@ -12,8 +12,9 @@ from ....runtime.classes import CITYSCAPES, CITYSCAPES_IDS, SYNTHIA
 from ....runtime.errors import AdventrtError
 from ....runtime.frames import Size
 from ....runtime.media.images import IMAGE_SUFFIXES, image_shape, natural_order, open_image
+from ..class_lists import Entry
 from ..labelled import OBJECT, REGION
-from ..legends import Entry, Legend, find_list, named
+from ..legends import Legend, find_list, named
 from ..shapes import Drawing, Shape
 from ..turning import UPRIGHT
 from .listing import Listing, Request

@@ -12,8 +12,9 @@ from ....runtime.classes import class_key, class_name
 from ....runtime.errors import AdventrtError
 from ....runtime.frames import Size
 from ....runtime.media.images import IMAGE_SUFFIXES, find_files
+from ..class_lists import OWN_LIST
 from ..labelled import REGION
-from ..legends import OWN_LIST, Legend
+from ..legends import Legend
 from ..masks import MASK_SUFFIXES
 from ..shapes import Drawing, Shape, polygon
 from ..text_files import load_yaml, parsing, read_lines
