@@ -54,7 +54,7 @@ def _parsed(data: bytes, topic: Topic) -> Any:
             return types.deserialize_ros1(data, topic.kind)
         if data.startswith(ZSTD_MAGIC):  # rosbag2 may compress each message
             data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-        return types.deserialize_cdr(data, topic.kind)
+        return types.deserialize_cdr(memoryview(data), topic.kind)
     return None
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..errors import AdventrtError
 from ..frames import Rgb, Yuv420, check_frame_size
 from .colour import BT601, BT709
+from .depths import in_8_bits
 from .hdr import HLG, PQ, tone_mapped
 
 SOFTWARE_DECODER, JETSON = "software", "nvv4l2decoder"
@@ -92,6 +93,9 @@ class Pictures:
                 f"{self._name} holds linear light, whose white is not known; "
                 "tone-map it, and save it as JPEG or PNG"
             )
+        if decoded.format.name.startswith("gray16"):  # a camera may use only some of the bits
+            grey = in_8_bits(decoded.to_ndarray(), self._name)
+            return np.repeat(grey[..., None], 3, axis=2)
         is_hdr = decoded.color_trc in (PQ, HLG)  # its exact path to rgb48 gives wrong colours
         rgb = self._reformatter.reformat(
             decoded, format="gbrp16le" if is_hdr else "rgb24", interpolation=_EXACT

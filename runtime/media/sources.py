@@ -189,7 +189,8 @@ def sources_in(
     asked = {x.strip().lstrip("/") for x in ([topics] if isinstance(topics, str) else topics)}
     recordings = [recording for name in given for recording in _recordings_in(name)]
     if asked:
-        _check_topics([name for name in recordings if _whole_kind(name) is _BAG], asked)
+        wholes = [path_and_part(name)[0] for name in recordings]
+        _check_topics([path for path in wholes if _whole_kind(path) is _BAG], asked)
     sources = [source for name in recordings for source in _parts_of(name, asked)]
     return sources or recordings[:1]  # opening a bag with no camera says what it does have
 
@@ -250,15 +251,6 @@ def _parts_of(name: StrPath, topics: Collection[str]) -> Sequence[StrPath]:
     elif left and not topics:
         log.warning(f"{name}: not reading depth or other encodings ({len(left)}: {listing(left)})")
     return [part_name(Path(name), topic) for topic in chosen]
-
-
-def image_files(folder: Path) -> list[Path]:
-    return contents_of(folder).images
-
-
-def videos_in(name: StrPath) -> list[StrPath]:
-    found = sources_in(name)
-    return [] if found == [name] else found
 
 
 def _stamp(files: list[Path]) -> str:

@@ -48,10 +48,7 @@ def two_cameras(path, *form, count=4):
 @pytest.mark.parametrize(("form", "compression"), FORMS)
 def test_each_camera_of_a_bag_is_a_source_with_its_own_stamps(form, compression):
     bag = two_cameras("a #1?.bag" if form == "ros1" else "drive", form, compression)
-    for whole in [
-        bag,
-        *(x for x in bag.glob("drive_0*") or bag.glob("*.*") if x.suffix != ".yaml"),
-    ]:
+    for whole in [bag, *bag.glob("drive*")]:  # its folder, and its file alone
         front, rear = sources_in(whole)
         assert (front, rear) == (f"{whole}#/front/image/compressed", f"{whole}#/rear/image")
         for name, pictures, frame_id in ((front, NOISE, "front"), (rear, 255 - NOISE, "rear")):
@@ -68,6 +65,7 @@ def test_topics_are_chosen_and_one_that_matches_nothing_lists_them():
     assert sources_in(["drive", "clip.mp4"], "rear/image") == ["drive#/rear/image", "clip.mp4"]
     with pytest.raises(AdventrtError, match=r"/left is no .* /front/image/compressed .*/rear/im"):
         sources_in("drive", ["/rear/image", "/left"])
+    assert sources_in("drive#/rear/image", "/rear/image") == ["drive#/rear/image"]
     with pytest.raises(AdventrtError, match="no source is a bag"):
         sources_in("clip.mp4", "/left")
     with pytest.raises(AdventrtError, match=r"several cameras.* drive#/front"):
@@ -166,8 +164,10 @@ def test_an_sqlite_bag_gives_its_frames_when_cut_short_or_left_in_its_log():
     assert 10 <= len(frames) <= 20 and ".recover" in source.damage
     with closing(sqlite3.connect(whole)) as recorder:
         recorder.execute("PRAGMA journal_mode = WAL")
-        columns = "topic_id, timestamp + 1e10, data"
-        recorder.execute(f"INSERT INTO messages (topic_id, timestamp, data) SELECT {columns} FROM messages")  # fmt: skip  # noqa: E501
+        recorder.execute(
+            "INSERT INTO messages (topic_id, timestamp, data) "
+            "SELECT topic_id, timestamp + 10000000000, data FROM messages"
+        )
         recorder.commit()
         for end in ("", "-wal"):
             shutil.copy(f"{whole}{end}", f"killed.db3{end}")

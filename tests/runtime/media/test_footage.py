@@ -144,6 +144,14 @@ def test_an_image_in_16_bits_reads_as_in_8_however_many_it_uses(factor, suffix, 
     np.testing.assert_array_equal(read_rgb(Path(f"a{suffix}")), rgb)
 
 
+def test_a_grey_video_of_12_bits_in_16_is_not_black():
+    with av.open("a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=48, height=32, pix_fmt="gray16le")
+        frame = av.VideoFrame.from_ndarray(GREY.astype(np.uint16) * 16, "gray16le")
+        container.mux(stream.encode(frame) + stream.encode(None))
+    np.testing.assert_array_equal(read("a.mkv")[0].image[..., 0], GREY)
+
+
 def test_a_dark_image_that_was_widened_to_16_bits_stays_dark():
     Image.fromarray((GREY // 8).astype(np.uint16) * 257).save("night.png")
     np.testing.assert_array_equal(read_rgb(Path("night.png"))[..., 0], GREY // 8)
