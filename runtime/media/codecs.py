@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...cpp_ops.device import JETSON_RELEASE
+
 DECODERS = ("cuda", "vaapi", "videotoolbox")
 """FFmpeg's, in the order that they are tried."""
-JETSON_MARK = Path("/etc/nv_tegra_release")
 _TRIAL_SIDE, _TRIAL_FRAMES = 256, 2
 
 
@@ -58,7 +59,7 @@ def best_codecs() -> Codecs:
     from .video_writer import ENCODERS
 
     decoders = [name for name in DECODERS if name in hwdevices_available()]
-    if JETSON_MARK.exists():  # elsewhere, starting GStreamer would only cost time
+    if JETSON_RELEASE.exists():  # elsewhere, starting GStreamer would only cost time
         decoders.insert(0, JETSON)
     encoders = [x for x in ENCODERS if x != SOFTWARE.encoder and x in av.codecs_available]
     return Codecs(

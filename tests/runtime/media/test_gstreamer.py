@@ -157,7 +157,7 @@ def test_a_file_that_is_not_plain_is_left_to_software(options, stand_in):
 
 def test_the_route_is_taken_only_on_a_jetson_whose_trial_passes(stand_in, monkeypatch):
     best = codecs.best_codecs.__wrapped__
-    monkeypatch.setattr(codecs, "JETSON_MARK", Path("mark"))
+    monkeypatch.setattr(codecs, "JETSON_RELEASE", Path("mark"))
     assert best().decoder != JETSON.decoder
     Path("mark").touch()
     assert best().decoder == JETSON.decoder
