@@ -125,13 +125,6 @@ class MaskSet(LabelledSet[MaskSource]):
         keys = [class_key(name) for name in self.classes]
         return keys.index(BACKGROUND) if BACKGROUND in keys else None
 
-    @property
-    def pairs(self) -> list[tuple[Path, Path]]:
-        return [(frame.image, frame.labels.file) for frame in self.frames]
-
-    def read_mask(self, file: Path) -> Mask:
-        return self.read_labels([x.labels.file for x in self.frames].index(file))
-
     def read_labels(self, index: int) -> Mask:
         """Positions in `classes`, and IGNORE. It may differ from the image in size."""
         frame = self.frames[index]

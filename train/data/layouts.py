@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,14 +92,3 @@ def labelled_listing(name: StrPath, task: str, split: str) -> Listing:
         f"found no {wanted} in {name}; an export needs its images too (in CVAT, turn on "
         f"Save images), with their labels' stems. Looked for: {'; '.join(signs)}"
     )
-
-
-def public_images(name: StrPath, split: str) -> tuple[None, None, list[Path]] | None:
-    listing = find_listing(name, None, split)
-    return (None, None, list(listing.labels)) if listing else None
-
-
-def __getattr__(name: str) -> object:
-    if name == "open_labelled":
-        return sys.modules[__package__].open_masks
-    raise AttributeError(name)

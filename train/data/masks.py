@@ -138,6 +138,3 @@ def binary_legend(legend: Legend, files: Sequence[Path]) -> Legend:
     first, second = legend.entries
     log.info(f"The masks hold {_WHITE} and never 1, so {_WHITE} is read as {second.name}")
     return replace(legend, entries=(first, replace(second, code=_WHITE)))
-
-
-OwnMasks = Legend

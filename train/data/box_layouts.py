@@ -1,3 +1,0 @@
-from . import open_boxes
-
-__all__ = ["open_boxes"]
