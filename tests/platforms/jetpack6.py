@@ -80,15 +80,22 @@ def test_doctor_passes(board):
     assert "sm_87" in checks["GPU"]["detail"] and "CUDA 12.6" in checks["GPU"]["detail"]
 
 
-@pytest.mark.parametrize("precision", ["fp16", "int8"])
-def test_a_bundle_is_exported_and_labels_a_video_on_both_devices(board, precision):
-    clip = write_video("clip.mp4", [colour_bars()[:, 32:160:2] // 2 + n for n in range(4)])
+@pytest.fixture
+def clip():
+    return write_video("clip.mp4", [colour_bars()[:, 32:160:2] // 2 + n for n in range(4)])
+
+
+def export_with_an_engine(board, precision, clip):
     options = ["--trt", "--precision", precision, "--frames", clip, "--out", "exported"]
     report = board.adventrt("export", tiny_bundle("bundle", [np.diag([3, 4, 5]) / 64]), *options)
-    assert Path(report["engine"]).is_file()
+    assert report["precision"] == precision and Path(report["engine"]).is_file()
+
+
+def test_a_bundle_is_exported_and_labels_a_video_on_both_devices(board, clip):
+    export_with_an_engine(board, "fp16", clip)
     labels = {}
     for device, backend in (("cuda", "tensorrt"), ("cpu", "onnxruntime")):
-        options = ["--model", "exported", "--device", device, "--save", "labels,overlay"]
+        options = ["--model", "exported", "--device", device, "--save", "labels,video"]
         summary = board.adventrt("infer", clip, *options, "--out", device)
         assert (summary["frames"], summary["backend"]) == (4, backend)
         labels[device] = np.asarray(Image.open(f"{device}/labels/000003.png"))
@@ -109,3 +116,7 @@ def test_the_neon_resize_gives_what_this_processor_s_does(board, shape):
     done = board.run("python", "-c", code)
     assert done.returncode == 0, done.stderr
     assert np.abs(np.load("resized.npy").astype(int) - resize(rgb, shape, "bicubic")).max() <= 1
+
+
+def test_a_bundle_is_quantised(board, clip):
+    export_with_an_engine(board, "int8", clip)

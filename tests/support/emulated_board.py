@@ -38,9 +38,11 @@ def _write_system_files(root):
     _write(cpu / "possible", f"0-{CORES - 1}")
     _write(cpu / "present", f"0-{CORES - 1}")
     _write(cpu / "online", f"0-{ONLINE - 1}")
+    for core in range(CORES):
+        _write(cpu / f"cpu{core}/cpufreq/cpuinfo_max_freq", 2201600)
+        _write(cpu / f"cpu{core}/cpufreq/cpuinfo_min_freq", 115200)
     for core in range(ONLINE):
         first = core - core % 4
-        _write(cpu / f"cpu{core}/cpufreq/cpuinfo_max_freq", 2201600)
         _write(cpu / f"cpu{core}/topology/core_id", core % 4)
         _write(cpu / f"cpu{core}/topology/physical_package_id", core // 4)
         _write(cpu / f"cpu{core}/topology/core_siblings_list", f"{first}-{first + 3}")

@@ -12,6 +12,7 @@ from making import colour_bars, tiny_bundle
 from PIL import Image
 from torch import nn
 
+from adventrt.runtime import Predictor
 from adventrt.runtime.bundle import TORCH_PROGRAM, Bundle, sha256
 from adventrt.runtime.compute.backends.pytorch import load_network
 
@@ -77,5 +78,7 @@ def test_infer_labels_a_folder_with_neither_pyav_nor_tensorrt():
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     assert (summary["frames"], summary["backend"]) == (2, "torch")
-    labels = np.asarray(Image.open("out/labels/000001.png"))
-    assert [labels[32, 32 * bar + 16] for bar in (4, 2, 1)] == [0, 1, 2]
+    with Predictor("bundle", device="cpu", backend="onnxruntime") as predictor:
+        expected = predictor.predict(colour_bars()).mean_entropy
+    lines = map(json.loads, Path("out/frames.jsonl").read_text().splitlines())
+    assert [line["mean_entropy"] for line in lines] == pytest.approx([expected] * 2, abs=1e-4)
