@@ -29,6 +29,7 @@ def needs_module(what: str) -> AdventrtError:
 class GraphNetwork(Network):
     """The graph takes one frame of a fixed size, so each view is scaled and padded to that."""
 
+    takes_any_size = False
     frame_size: Size | None = None
     """The size of the frames that views are cut from. A view is scaled as its frame would be."""
 
