@@ -52,6 +52,11 @@ def test_the_flat_settings_survive_json(source):
     assert TrainConfig.from_settings(json.loads(json.dumps(config.settings()))) == config
 
 
+def test_the_manual_names_every_setting():
+    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    assert [key for key in TrainConfig().settings() if f"`{key}`" not in manual] == []
+
+
 def test_a_recipe_saved_on_windows_reads_the_same():
     Path("r.toml").write_bytes(
         b'\xef\xbb\xbfMethod = " MinEnt "\r\n\r\nsize = "320X160"\r\nlr = 1\r\n Compile = True'

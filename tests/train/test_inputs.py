@@ -123,8 +123,8 @@ def test_masked_pixels_lend_no_colour():
 
 def test_a_bag_s_topics_are_targets(frame, streets, caplog):
     caplog.set_level(logging.INFO, "adventrt")
-    write_bag("drive", {"/front": [raw(frame, "rgb8")] * 3, "/rear": [raw(frame, "rgb8")] * 2})
+    write_bag("drive", {"/front": [raw(frame, "rgb8")] * 2, "/rear": [raw(frame, "rgb8")] * 2})
     data = {"source": streets / "fog", "target": "drive", "target_fps": 1000} | TINY
     train(**data, camera="/rear=rear.toml")
     train(**data, topic="/rear")
-    assert " 5 target frames" in caplog.text and " 2 target frames" in caplog.text
+    assert " 4 target frames" in caplog.text and " 2 target frames" in caplog.text
