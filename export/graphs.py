@@ -49,7 +49,7 @@ def tensor_shapes(model: ModelProto) -> dict[str, tuple[int, ...]]:
 
 
 def opset_of(model: ModelProto) -> int:
-    return next(x.version for x in model.opset_import if x.domain in ("", "ai.onnx"))
+    return next(int(x.version) for x in model.opset_import if x.domain in ("", "ai.onnx"))
 
 
 def producers(model: ModelProto) -> dict[str, NodeProto]:

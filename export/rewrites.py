@@ -64,7 +64,7 @@ def narrow_atrous_heads(model: ModelProto) -> ModelProto:
     for total, wide, offsets in _wide_heads(model):
         weight, bias = (numpy_helper.to_array(constants(model)[name]) for name in wide.input[1:])
         taps = dict(zip(offsets, np.split(weight[..., 0, 0], len(offsets)), strict=True))
-        terms = []
+        terms: list[str] = []
         for dilations, kernel in _kernels_of(taps).items():
             biases = [] if terms else [np.split(bias, len(offsets))[offsets.index((0, 0))]]
             settings = {"dilations": dilations, "pads": dilations * 2}

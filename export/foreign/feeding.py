@@ -33,7 +33,7 @@ class Feed:
 
     def array(self, rgb: Rgb) -> NDArray[Any]:
         """A resized frame as the user's own script would feed it."""
-        values = (rgb - np.float32(self.mean)) / np.float32(self.std)
+        values = (rgb - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
         if self.bgr:
             values = values[..., ::-1]
         if not self.channels_last:
@@ -79,7 +79,7 @@ def _colours(sides: list[int], channels_last: bool) -> int:
 
 
 def _image_input(model: ModelProto) -> ValueInfoProto:
-    inputs = list(model.graph.input)
+    inputs: list[ValueInfoProto] = list(model.graph.input)
     if len(inputs) != 1:
         names = ", ".join(value.name for value in inputs) or "none"
         raise AdventrtError(
