@@ -1,13 +1,15 @@
 """Lowering a graph's precision as far as its answer allows, judged on the calibration frames."""
 
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from onnx import ModelProto
 
 from ..runtime.bundle import DETECT, Interface
 from ..runtime.console import log
+from ..runtime.errors import AdventrtError, reason
 from .comparing import ExpectedBoxes, ExpectedLabels, expected_of
 from .gates import gate_for, misses
 from .graphs import after_last_convolutions, convolutions, layer_precisions
@@ -22,6 +24,18 @@ from .samples import Samples
 _MARGIN = 0.7  # of the gate's allowances, so that the frames held back pass too
 _FP16_FRAMES = 4
 _FIRST_LAYERS = (2, 4, 8, 16)
+
+
+@contextmanager
+def _failures_as_refusals(precision: str) -> Iterator[None]:
+    """Someone else's graph may have operators that the converters or the runtime cannot lower."""
+    try:
+        yield
+    except AdventrtError:
+        raise
+    except Exception as error:  # their errors share no other base
+        cause = f"{type(error).__name__}: {reason(error)}"
+        raise GateError(f"this graph has no form in {precision} that runs ({cause})") from error
 
 
 class Lowering:
@@ -52,16 +66,18 @@ class Lowering:
 
     @cached_property
     def _searched(self) -> ModelProto:
-        if self._precision == "fp16":
-            return self._in_half(self._model, _MARGIN)
-        if self._target == "cpu":
-            return self._in_int8()
-        return self._in_half(self._in_int8(), (1 + _MARGIN) / 2)
+        with _failures_as_refusals(self._precision):
+            if self._precision == "fp16":
+                return self._in_half(self._model, _MARGIN)
+            if self._target == "cpu":
+                return self._in_int8()
+            return self._in_half(self._in_int8(), (1 + _MARGIN) / 2)
 
     @cached_property
     def wholly_int8(self) -> ModelProto:
         """The fastest that INT8 can be, whatever it does to the answer."""
-        return self._quantised([node.name for node in convolutions(self._model)])
+        with _failures_as_refusals("int8"):
+            return self._quantised([node.name for node in convolutions(self._model)])
 
     @cached_property
     def _ranges(self) -> Ranges:

@@ -3,14 +3,23 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import onnx
 import onnx.inliner
-from onnx import AttributeProto, ModelProto, helper, version_converter
+from onnx import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+    version_converter,
+)
 
 from ...runtime.bundle import IR_VERSION, OPSET
 from ...runtime.compute.onnxruntime_import import import_onnxruntime
 from ...runtime.errors import AdventrtError, reason
-from ..graphs import clone, constants, opset_of, tidied
+from ..graphs import attributes, clone, constants, opset_of, tensor_shapes, tidied
 from ..half import to_single
 from .feeding import Feed, taking_planes
 
@@ -94,8 +103,29 @@ def simplified(model: ModelProto, feed: Feed) -> ModelProto:
             f"it branches on the picture's values ({', '.join(sorted(branches))}); "
             "export the network alone, up to its logits"
         )
+    for node in nodes:
+        if node.op_type == "Resize" and "axes" in attributes(node):
+            _spell_out_axes(node, model)
     # Its names must not meet a bundle's own.
     return onnx.compose.add_prefix(model, "model/")
+
+
+def _spell_out_axes(resize: NodeProto, model: ModelProto) -> None:
+    """Give a scale or a size for every axis. With `axes`, ONNX Runtime fails on an INT8 graph."""
+    known, shape = constants(model), tensor_shapes(model)[resize.output[0]]
+    given = resize.input[-1]
+    if given not in known or (resize.input[1] in known and known[resize.input[1]].dims != [0]):
+        return  # it crops too
+    if known[given].data_type == TensorProto.FLOAT:
+        values = np.ones(len(shape), np.float32)
+        values[attributes(resize)["axes"]] = numpy_helper.to_array(known[given])
+    else:
+        values = np.array(shape)
+    resize.input[-1] = f"{resize.output[0]}/every_axis"
+    model.graph.initializer.append(numpy_helper.from_array(values, resize.input[-1]))
+    kept = [x for x in resize.attribute if x.name not in ("axes", "keep_aspect_ratio_policy")]
+    del resize.attribute[:]
+    resize.attribute.extend(kept)
 
 
 def _folded(model: ModelProto) -> ModelProto:

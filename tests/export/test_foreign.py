@@ -196,6 +196,16 @@ def test_operators_of_other_opsets_keep_their_meaning(opset, last):
     assert receipt["checks"]["model.onnx"]["entropy_error_max"] < 1e-4
 
 
+@pytest.mark.parametrize("amounts", [(np.float32([2, 2]),), ("", [32, 48])])
+def test_a_resize_of_named_axes_runs_in_int8(amounts):
+    resize_two = step("Resize", "", *amounts, mode="linear", axes=[2, 3])
+    strong = step("Conv", 9 * np.eye(4, dtype="f4")[..., None, None], np.float32([99, 0, 0, 0]))
+    Image.fromarray(FRAME).save("frame.png")
+    file = model_file([step("Relu"), resize_two, strong], opset=19)
+    report = export(file, precision="int8", frames="frame.png", **STATED)
+    assert report["receipt"]["layers"] == {"int8": 2} and logits_of(report)[0].shape == (4, 32, 48)
+
+
 @settings(max_examples=10)
 @given(
     st.tuples(*[st.integers(0, 255)] * 3),
