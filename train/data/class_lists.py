@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...runtime.classes import IGNORED, Colour, class_key, class_name
 from ...runtime.errors import AdventrtError
-from .text_files import read_lines
+from .text_files import parsing, read_lines
 
 OWN_LIST = "classes.txt"
 _GAP = r"[\s,;:=|]+"
@@ -72,8 +72,10 @@ def _table_entries(lines: list[str], path: Path) -> list[Entry]:
             continue
         if twice := [kind for kind in _TABLE_COLUMNS if kinds.count(kind) > 1]:
             raise AdventrtError(f"{path} has several columns of {twice[0]}s; keep the one to use")
-        records = [dict(zip(kinds, row, strict=False)) for row in rows if "".join(row).strip()]
-        entries = [_table_entry(record, number) for number, record in enumerate(records)]
+        entries: list[Entry] = []
+        for row in (row for row in rows if "".join(row).strip()):
+            with parsing(f"{path}'s row {delimiter.join(row)!r}", f"a class under {header!r}"):
+                entries.append(_table_entry(dict(zip(kinds, row, strict=False)), len(entries)))
         return [entry for entry in entries if entry.code != -1]
     return []
 
@@ -87,8 +89,9 @@ def _kind_of(title: str) -> str | None:
 
 def _table_entry(record: dict[str | None, str], number: int) -> Entry:
     colour = None
-    if record.get("red", "").strip():
-        colour = _checked_colour([_whole(record[x]) for x in ("red", "green", "blue")])
+    levels = [record.get(channel, "").strip() for channel in ("red", "green", "blue")]
+    if any(levels):
+        colour = _checked_colour([_whole(level) for level in levels])
     elif text := record.get("colour", "").strip():
         colour = _colour_in(text)
     return entry_for(record["name"], _whole(record["id"]) if "id" in record else number, colour)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...cpp_ops.arguments import MAX_CLASSES
-from ...runtime.classes import class_key
+from ...runtime.classes import BACKGROUND, class_key
 from ...runtime.console import log
 from ...runtime.errors import AdventrtError
 from .labelled import AnySet, BoxSet, LabelledFrame
@@ -32,7 +32,7 @@ def merged(sets: Sequence[AnySet]) -> AnySet:
     seen: set[tuple[Path, frozenset[str]]] = set()
     for data in sets:
         own = frozenset(map(class_key, data.classes))
-        if lacking := [spelling for key, spelling in names.items() if key not in own]:
+        if lacking := [x for key, x in names.items() if key not in own and key != BACKGROUND]:
             log.info(f"{data.name} does not label {', '.join(lacking)}")
         keys = [(image.resolve(), own) for image in data.images]
         new = [frame for frame, key in zip(data.frames, keys, strict=True) if key not in seen]

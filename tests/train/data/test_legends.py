@@ -81,7 +81,7 @@ def test_several_ids_make_one_class_and_an_ignored_one_none():
         ("sky 1 2 3\nroad 1 2 300", "above 255"),
         ("sky\nroad\nRoad", "names 'road' 2 times"),
         ("name,id,trainId\nsky,23,10", "several columns of ids"),
-        ("name,r,g,b\nsky,n/a,2,3", "n/a"),
+        ("name,r,g,b\nsky,,2,3", "row 'sky,,2,3'"),
         ("", "names 0 classes"),
         ("\n".join(f"c{i}" for i in range(300)), "names 300 classes"),
         ("1, " * 10**5, "a line of"),
