@@ -72,7 +72,7 @@ class Drafter:
         self.request, self.samples, self._staging = request, samples, staging
         self._source = source = source_of(request.members, samples)
         self._interface, self.graph, temperature = source.interface, source.graph, 1.0
-        if request.trt or not request.kept:
+        if not (request.kept and request.kept.target == "cpu"):
             self.graph = narrow_atrous_heads(self.graph)
         if samples.labelled and not request.kept:
             pixels = sample_pixels(run_graph(self.graph, "any"), samples.labelled, self._interface)

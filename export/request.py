@@ -87,9 +87,8 @@ class Request:
     notice: str
 
     def __post_init__(self) -> None:
-        known = {x.name: x.interface for x in self.members if not isinstance(x, OnnxMember)}
-        if known:
-            check_ensemble(known)
+        # The corner rule is compared later, once an ONNX file's is known.
+        check_ensemble({x.name: replace(x.interface, align_corners=False) for x in self.members})
         self._check_precision()
         self._check_members()
         if self.error_rate is not None and not (self.footage.labelled and 0 < self.error_rate < 1):

@@ -301,6 +301,14 @@ def test_a_module_gives_the_same_bundle_as_its_file():
     assert report["bundle"] == "bundles/Sequential-fp32"
 
 
+def test_files_make_an_ensemble_if_their_corner_rules_agree():
+    Path(model_file([upsample(), SOFTMAX])).rename("first.onnx")
+    report = export("first.onnx", model_file([step("Mul", np.float32(3)), upsample()]), **STATED)
+    assert logits_of(report)[0] == pytest.approx(2 * true_logits(), abs=1e-3)
+    with pytest.raises(AdventrtError, match="align_corners"):
+        export("first.onnx", model_file([upsample("align_corners")]), **STATED)
+
+
 def test_its_options_are_refused_for_a_model_that_knows_them(bundle):
     with pytest.raises(AdventrtError, match="leave out --mean"):
         export(bundle, mean=0)

@@ -62,6 +62,7 @@ def test_the_wide_head_gives_the_same_answer(width, height, dilations):
 @pytest.mark.parametrize(
     ("held", "options", "is_wide"),
     [
+        ("fp32", {}, False),
         ("fp32", {"trt": True}, False),
         ("fp32", {"trt": True, "precision": "fp32"}, False),
         ("fp32", {"precision": "fp16"}, False),
