@@ -91,7 +91,7 @@ def as_opset_18(content: bytes) -> bytes:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return content
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def _cuda_failure(what: str) -> AdventrtError:

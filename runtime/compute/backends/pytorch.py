@@ -75,7 +75,7 @@ def _load_module(bundle: Bundle, place: torch.device) -> fx.GraphModule:
         node.target = aten.reshape.default
     module.recompile()
     module.requires_grad_(False)
-    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    module.to(memory_format=torch.channels_last)
     return module
 
 
