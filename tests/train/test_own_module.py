@@ -61,7 +61,7 @@ def own_labels(module, rgb):
     """As the library's own documentation would get them."""
     answer = copy.deepcopy(module).eval()(normalised(rgb[None]))
     if not isinstance(answer, torch.Tensor):
-        answer = answer["out"] if "out" in answer else answer.logits
+        answer = answer["out" if "out" in answer else "logits"]
     return F.interpolate(answer, rgb.shape[:2], mode="bilinear")[0].argmax(0).numpy()
 
 

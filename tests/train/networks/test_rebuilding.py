@@ -1,6 +1,7 @@
 """A bundle's network, trained further or as a teacher."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +10,19 @@ import torch
 from making import tiny_bundle
 
 from adventrt.export import export
+from adventrt.export.graphs import tidied
+from adventrt.export.rewrites import widen_atrous_heads
 from adventrt.runtime import AdventrtError, Predictor
-from adventrt.runtime.bundle import Bundle
+from adventrt.runtime.bundle import ONNX, Bundle, sha256
 from adventrt.runtime.frames import Size
 from adventrt.runtime.media.images import read_rgb
 from adventrt.train.checkpoints import Checkpoint, load_checkpoint
 from adventrt.train.config import TrainConfig
-from adventrt.train.networks import build_network
+from adventrt.train.networks import build_network, rebuilding
+from adventrt.train.networks.deeplab import AtrousHead
 from adventrt.train.networks.graph import GraphNetwork
+from adventrt.train.networks.network import Network
+from adventrt.train.networks.tracing import traced
 from adventrt.train.runs import Run
 from adventrt.train.teachers import load_teacher
 
@@ -31,7 +37,7 @@ def logits_of(bundle, rgb):
         return predictor.logits(rgb).copy()
 
 
-def exported(arch, task="segment", size=(96, 64), **options):
+def exported(arch, task="segment", size=(96, 64)):
     """A bundle in which no two weights are alike."""
     torch.manual_seed(0)
     network, classes = build_network(arch, 3, task), ("a", "b", "c")
@@ -48,7 +54,7 @@ def exported(arch, task="segment", size=(96, 64), **options):
     run.path.mkdir()
     run.save()
     Checkpoint(network, arch, classes, Size(*size)).save(run.path)
-    return export(run.path, out="bundle", **options)["bundle"]
+    return export(run.path, out="bundle")["bundle"]
 
 
 def test_the_starter_s_network_gives_its_logits_before_and_after_its_norms_are_restored(images):
@@ -78,6 +84,29 @@ def test_a_bundle_that_records_no_architecture_is_rebuilt_once_that_is_named(ima
         load_checkpoint(bundle.path)
     with pytest.raises(AdventrtError, match="do not fit timm/test_resnet"):
         load_checkpoint(bundle.path, arch="timm/test_resnet")
+
+
+class SmallDeepLab(Network):
+    def __init__(self):
+        super().__init__()
+        self.set_normalisation((120.0, 110.0, 100.0), (50.0, 60.0, 70.0), bgr=True)
+        self.conv1, self.head = torch.nn.Conv2d(3, 4, 4, 4), AtrousHead(4, 3)
+
+    def heads(self, normalised, *, auxiliary):
+        return [self.head(self.conv1(normalised))]
+
+
+def test_deeplab_s_head_is_read_back_from_its_wide_form(images, monkeypatch):
+    """Version 0.1.0 wrote it so. At this size, some of its taps reach past the picture."""
+    model = Checkpoint(SmallDeepLab(), "", ("red", "green", "blue"), Size(96, 64))
+    graph = widen_atrous_heads(tidied(traced(model.network, model.size)))
+    assert "Sum" in {node.op_type for node in graph.graph.node}
+    bundle, content = Bundle.open(tiny_bundle("bundle")), graph.SerializeToString()
+    (bundle.path / ONNX).write_bytes(content)
+    replace(bundle, sha256={ONNX: sha256(content)}).save_manifest()
+    monkeypatch.setattr(rebuilding, "build_network", lambda *_: SmallDeepLab())
+    rgb = read_rgb(images[0])
+    np.testing.assert_allclose(load_checkpoint("bundle").logits(rgb), model.logits(rgb), atol=1e-5)
 
 
 def test_a_stranger_s_graph_is_refused_with_the_reason(bundle):
@@ -124,7 +153,7 @@ def test_a_detector_s_graph_teaches_the_boxes_that_its_network_would(images):
     bundle = Bundle.open(exported("timm/test_resnet", "detect"))
     graph, network = (
         GraphNetwork.of_bundle(bundle),
-        load_checkpoint(bundle.path, arch="timm/test_resnet").network,
+        load_checkpoint(bundle.path).network,
     )
     views = (255 * torch.rand(2, 3, 64, 96)).round()
     with torch.no_grad():
