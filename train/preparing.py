@@ -1,6 +1,6 @@
 """All that comes before the first step. It writes only under the run's `PREPARED` folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from .guide.encoder import Encoder
 from .guide.from_model import FromModel
 from .guide.from_source import FromSource
 from .inputs import Inputs
-from .methods import Objective, Teacher
+from .methods import Objective
 from .methods.method import Method
 from .ranks import Ranks
 from .runs import Run
@@ -86,9 +86,10 @@ def _labeller(run: Run, inputs: Inputs, model: Checkpoint, ranks: Ranks) -> guid
 
 
 def _guided(
-    run: Run, labeller: guide.Labeller, target: list[Picture], ranks: Ranks, *, resume: bool
-) -> tuple[list[Picture], NDArray[np.float16]]:
-    """The pictures that the guide labels, and its logits."""
+    batches: Batches, run: Run, labeller: guide.Labeller, ranks: Ranks, *, resume: bool
+) -> Batches:
+    """From only the pictures that the guide labels, and with its logits."""
+    target = batches.target
     drawn = evenly(target, guide.most_frames(run.config, ranks.count))
 
     def label() -> Path:
@@ -96,7 +97,7 @@ def _guided(
         with torch.random.fork_rng([]):
             return earlier or guide.label(labeller, drawn, run.path / runs.PREPARED)
 
-    return drawn, guide.open_labels(ranks.from_leader(label))
+    return replace(batches, target=drawn, guide=guide.open_labels(ranks.from_leader(label)))
 
 
 def _label_totals(batches: Batches, labeller: Checkpoint) -> NDArray[np.int64]:
@@ -113,6 +114,24 @@ def _label_totals(batches: Batches, labeller: Checkpoint) -> NDArray[np.int64]:
     return np.asarray(counts.sum(0))
 
 
+def _batches(
+    run: Run, inputs: Inputs, model: Checkpoint, target: list[Picture], ranks: Ranks
+) -> Batches:
+    config, method = run.config, Method.of(run.config)
+    return Batches(
+        settings=config.views,
+        size=config.size,
+        resize_filter=model.network.resize_filter,
+        seed=config.seed,
+        source=inputs.source,
+        label_counts=inputs.label_counts,
+        target=target,
+        first_target_step=0 if method.at(0) else method.warm_step,
+        rank=ranks.index,
+        ranks=ranks.count,
+    )
+
+
 def prepare(
     run: Run, inputs: Inputs, first: Checkpoint | None, ranks: Ranks, *, resume: bool
 ) -> Prepared:
@@ -121,39 +140,24 @@ def prepare(
     state = _state(run, ranks) if resume else None
     torch.manual_seed(config.seed)
     model = first_model(run, first, has_state=state is not None)
-    teacher, resize_filter = open_teacher(config, run.classes), model.network.resize_filter
+    teacher = open_teacher(config, run.classes)
     target = ranks.from_leader(partial(_target, run, inputs, model)) if method.names else []
     labelled = len(inputs.source or ())
     log.info(f"{labelled} labelled frames, {len(target)} target frames, into {run.path}")
     if model.network.folded_norms:
         seen = source_pictures(inputs, _SAMPLED_FRAMES) + evenly(target, _SAMPLED_FRAMES)
-        model.restore_norms([picture.read(model.size, resize_filter) for picture in seen])
-
+        model.restore_norms([x.read(model.size, model.network.resize_filter) for x in seen])
     model.network.to(ranks.device)
-    drawn, logits = target, None
+
+    batches = _batches(run, inputs, model, target, ranks)
     if method.is_guided and not (state and state["step"] >= config.schedule.steps):
-        labeller = _labeller(run, inputs, model, ranks)
-        drawn, logits = _guided(run, labeller, target, ranks, resume=resume)
-        del labeller  # its encoder's memory
-    batches = Batches(
-        settings=config.views,
-        size=config.size,
-        resize_filter=resize_filter,
-        seed=config.seed,
-        source=inputs.source,
-        label_counts=inputs.label_counts,
-        target=drawn,
-        guide=logits,
-        first_target_step=0 if method.at(0) else method.warm_step,
-        rank=ranks.index,
-        ranks=ranks.count,
-    )
+        batches = _guided(batches, run, _labeller(run, inputs, model, ranks), ranks, resume=resume)
     totals = _label_totals(batches, teacher or model)
     objective = Objective(
         config,
         model.network,
         totals,
-        Teacher(teacher.network, tuple(map(run.classes.index, teacher.lacks))) if teacher else None,
+        teacher,
         remembering=remembering(run, model, first.classes) if first and run.kept else None,
         background=inputs.source.background if isinstance(inputs.source, MaskSet) else None,
     )

@@ -19,9 +19,10 @@ from adventrt.train.config import TrainConfig, ViewSettings
 from adventrt.train.data.batches import Batch, Batches, count_guesses
 from adventrt.train.data.footage import Footage
 from adventrt.train.inputs import open_inputs, with_absolute_paths
-from adventrt.train.methods import Objective, Teacher
+from adventrt.train.methods import Objective
 from adventrt.train.networks import build_network
 from adventrt.train.runs import read_baseline
+from adventrt.train.teachers import Teacher
 
 ARCH = "timm/test_efficientnet"
 TINY = {"arch": ARCH, "size": "64x32", "steps": 1, "batch": 2, "pretrained": False, "device": "cpu"}
@@ -84,12 +85,14 @@ def test_the_baseline_is_of_the_scene_alone(frame, streets):
     assert read_baseline(Path("run")).whole[:, 0] == pytest.approx(120, abs=3)
 
 
-def masked_step(method, task="segment"):
+def masked_step(method):
     torch.manual_seed(0)
-    settings = {"method": method, "task": task, "self_training_start": 0, "loss_stride": 1}
-    teacher = Teacher(build_network(ARCH, 3, task)) if method == "distill" else None
+    settings = {"method": method, "self_training_start": 0, "loss_stride": 1}
+    teacher = None
+    if method == "distill":
+        teacher = Teacher(build_network(ARCH, 3), "", ("a", "b", "c"), Size(64, 64))
     settings |= {"confidence": 0.1, "teacher": "run" if teacher else "", "prior_share": 1}
-    network = build_network(ARCH, 3, task)
+    network = build_network(ARCH, 3)
     objective = Objective(
         TrainConfig.from_settings(settings), network, np.array([9, 1, 1]), teacher
     )

@@ -51,6 +51,12 @@ def first(truth, tmp_path_factory):
     return out
 
 
+@pytest.fixture(autouse=True)
+def few_patches(monkeypatch):
+    for module in ("encoder", "from_model"):
+        monkeypatch.setattr(f"adventrt.train.guide.{module}.FEWEST_PATCHES", 64)
+
+
 def stop_after_a_step(patch):
     original = Trainer.train_step
 
@@ -75,13 +81,13 @@ def test_classes_are_matched_by_name(first, truth):
 def test_a_class_that_the_new_labels_lack_is_still_predicted(first, truth, blue):
     colours = {name: COLOURS[name] for name in ("red", "green")} if blue == "absent" else COLOURS
     source = tiles("new", ["green", "red", "background"], {"blue": blue}, colours)
-    report = train(init=first, source=source, val=truth, steps=30, **QUICK)
+    report = train(init=first, source=source, val=truth, steps=15, lr=2e-3, **QUICK)
     assert min(report["val"]["iou"][name] for name in COLOURS) > 0.75
 
 
 def test_the_guide_does_not_talk_a_run_out_of_a_kept_class(first, truth, tiny_guide):
     data = {"source": tiles("new", ["green", "red"], {"blue": None}), "target": truth, "val": truth}
-    report = train(init=first, steps=30, **data, **QUICK, **tiny_guide)
+    report = train(init=first, steps=15, lr=2e-3, **data, **QUICK, **tiny_guide)
     assert report["val"]["iou"]["blue"] > 0.75
 
 
@@ -96,7 +102,7 @@ def test_a_class_under_a_new_name_takes_over_and_classes_can_be_dropped(first):
 def test_with_no_source_a_model_adapts_and_resumes_exactly(first, tiny_guide, monkeypatch):
     monkeypatch.delattr("adventrt.train.inputs.write_streets")
     dim = tiles("dim", list(COLOURS), colours={k: np.add(v, 60) // 3 for k, v in COLOURS.items()})
-    settings = {"init": first, "target": "dim/images", "steps": 12} | QUICK | tiny_guide
+    settings = {"init": first, "target": "dim/images", "steps": 8} | QUICK | tiny_guide
     assert train(out="whole", **settings)["collapses"] == []
     assert evaluate("whole", data=dim)["miou"] > evaluate(first, data=dim)["miou"] - 0.02
     assert read_baseline(Path("whole")).whole[1, 0] < read_baseline(first).whole[0, 0]

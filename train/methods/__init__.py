@@ -1,7 +1,6 @@
 """The training objective: the source's loss, plus the terms that `--method` names."""
 
 import copy
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,19 +13,13 @@ from ..config import TrainConfig
 from ..data.batches import Batch
 from ..losses import class_weights, self_information
 from ..networks.network import Network
+from ..teachers import Teacher
 from .detection import DetectionStep
 from .method import TERMS, Method
 from .remembering import Remembering
 from .segmentation import SegmentationStep
 from .step import Step
 from .term import Context, Needs, Term
-
-
-@dataclass(frozen=True)
-class Teacher:
-    network: Network
-    lacks: tuple[int, ...] = ()
-    """The run's classes that it cannot name."""
 
 
 class Objective(nn.Module):
@@ -54,12 +47,12 @@ class Objective(nn.Module):
 
         is_taught = bool(self.method.needing(Needs.TEACHER))
         self._averaging = is_taught and not teacher and not self.method.is_guided
+        self.teacher = teacher.network if teacher else None
         if self._averaging:
-            teacher = Teacher(copy.deepcopy(network))
-        self.teacher = teacher.network.requires_grad_(False) if teacher else None
+            self.teacher = copy.deepcopy(network).requires_grad_(False)
         untaught = None
         if teacher and teacher.lacks:
-            untaught = torch.tensor(np.isin(range(len(label_totals)), teacher.lacks))
+            untaught = torch.tensor([name in teacher.lacks for name in teacher.classes])
         elif remembering and self.method.is_guided:  # the guide knows only the source's classes
             untaught = remembering.kept.clone()
         self.register_buffer("untaught", untaught, persistent=False)

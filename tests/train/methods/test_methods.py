@@ -6,15 +6,17 @@ from hypothesis import strategies as st
 
 from adventrt.cpp_ops import entropy_map
 from adventrt.runtime.classes import CITYSCAPES
+from adventrt.runtime.frames import Size
 from adventrt.train.config import TrainConfig
 from adventrt.train.data.batches import Batch
 from adventrt.train.health import collapses
 from adventrt.train.losses import cross_entropy, domain_loss, self_information
-from adventrt.train.methods import Objective, Teacher
+from adventrt.train.methods import Objective
 from adventrt.train.methods.method import Method
 from adventrt.train.metrics import Scores, auroc
 from adventrt.train.networks import DEEPLAB, build_network
 from adventrt.train.ranks import Ranks
+from adventrt.train.teachers import Teacher
 from adventrt.train.trainer import Trainer
 
 
@@ -26,12 +28,16 @@ def batch(label=None):
     return Batch(source, labels, target // 2, target // 2, torch.zeros(2, 64, 64, dtype=torch.bool))
 
 
+def frozen(network, lacks=()):
+    return Teacher(network.requires_grad_(False), "", ("a", "b", "c"), Size(64, 64), lacks=lacks)
+
+
 def trainer(method, arch="mobilenetv3", teacher=None, **settings):
     torch.manual_seed(0)
     settings = {"self_training_start": 0.0, "teacher": "run" if teacher else ""} | settings
     config = TrainConfig.from_settings({"method": method} | settings)
     objective = Objective(
-        config, build_network(arch, 3), np.array([6, 3, 1]), teacher and Teacher(teacher)
+        config, build_network(arch, 3), np.array([6, 3, 1]), teacher and frozen(teacher)
     )
     return Trainer(config, objective, Ranks(torch.device("cpu")))
 
@@ -272,7 +278,7 @@ def test_a_student_is_not_pushed_away_from_a_class_that_its_teacher_lacks():
     teacher, network = (build_network("timm/test_efficientnet", 3) for _ in range(2))
     teacher.select_classes([0, 1, None], trainable=False)
     config = TrainConfig.from_settings({"method": "distill+teach", "teacher": "run"})
-    objective = Objective(config, network, np.array([6, 3, 1]), Teacher(teacher, lacks=(2,)))
+    objective = Objective(config, network, np.array([6, 3, 1]), frozen(teacher, lacks=("c",)))
     loss, _ = objective(batch(255), 1999)
     pushes = torch.autograd.grad(loss, network.decoder.classifier.bias)[0].abs()
     assert pushes[2] < 1e-4 * pushes[0]
