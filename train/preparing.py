@@ -43,8 +43,10 @@ class Prepared:
 
 
 def source_pictures(inputs: Inputs, most: int) -> list[Picture]:
-    frames = evenly(inputs.source.frames, most) if inputs.source else []
-    return [Picture.of(frame.image, frame.camera) for frame in frames]
+    frames = (
+        [(frame.image, frame.camera) for frame in inputs.source.frames] if inputs.source else []
+    )
+    return [Picture.of(image, camera) for image, camera in evenly(frames, most)]
 
 
 def _state(run: Run, ranks: Ranks) -> State | None:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..runtime.baseline import Baseline
+from ..runtime.baseline import Baseline, Statistics
 from ..runtime.bundle import SEGMENT
 from ..runtime.console import log
 from ..runtime.errors import AdventrtError, reason
@@ -27,7 +27,7 @@ from ..runtime.files import (
 )
 from ..runtime.interrupts import terminate_as_interrupt
 from ..runtime.monitor.ranking import evenly
-from ..runtime.monitor.statistics import THUMBNAIL, Statistics, measure
+from ..runtime.monitor.statistics import THUMBNAIL, measure
 from . import runs
 from .checkpoints import Checkpoint, pick_device
 from .config import TrainConfig

@@ -129,7 +129,7 @@ class FromModel:
             rows = torch.cat([self._patches(pictures[index], *x) for index, x in early.items()])
             means = ClassMeans.fitted(*rows.tensor_split([-len(self.model.classes)], 1))
             for index, picture in enumerate(pictures):
-                features, beliefs = early.pop(index, None) or look(picture)
+                features, beliefs = early.pop(index) if index in early else look(picture)
                 yield _as_logits((beliefs + means.beliefs(features, beliefs.shape[1:])) / 2)
 
 
