@@ -15,6 +15,7 @@ from ..media.addresses import aliases_of, is_live, path_and_part
 from ..media.sources import is_video, sources_in
 from ..predictor import open_models
 from ..result_files import MAPS
+from ..results.index_page import write_index
 from ..results.options import ModelSettings, Options
 from ..results.output_folders import placed
 from ..results.provenance import provenances_of
@@ -79,7 +80,8 @@ def infer(
     threads: CPU threads. By default every core, and with `ray` one for each source.
 
     Ctrl-C or SIGTERM ends it after the frames in hand, with `interrupted` set in the report. A lone
-    source's failure is raised; of several, those that failed are listed in `failed`.
+    source's failure is raised; of several, those that failed are listed in `failed`, and `index`
+    names a page that links them all.
     """
     if not sources:
         raise AdventrtError("give at least one source")
@@ -168,7 +170,8 @@ def _run(
 
             log.info(f"Model: {' + '.join(map(str, bundles.values()))}")
             run = record_on_ray(ray, pending, bundles, settings, options)
-    return _report(jobs, run)
+        index = write_index(summaries) if options.batch else None
+    return _report(jobs, run) | ({"index": str(index)} if index else {})
 
 
 def _report(jobs: Sequence[Job], run: Run) -> dict[str, Any]:

@@ -142,6 +142,8 @@ def _infer(report: Report) -> str:
             parts.append("failed" if "error" in source else "interrupted")
         lines.append(f"{source['source']}: {', '.join(parts)}")
         lines += [f"  {Path(source['out']) / name}" for name in source.get("files", ())]
+    if "index" in report:
+        lines.append(f"All sources: {report['index']}")
     return "\n".join(lines)
 
 

@@ -16,6 +16,14 @@ from ..errors import AdventrtError
 from ..frames import Result
 
 REGION = "dirty"
+MEANINGS = {
+    "dark": "too little light",
+    "fog": "fog, haze or glare",
+    "blocked": "the lens is covered or blurred",
+    "dirty": "something is on the lens",
+    "unfamiliar": "the model doubts this scene",
+}
+"""By cause."""
 _FRAME_SECONDS, _REGION_SECONDS = 0.3, 0.6  # for which a sign must hold
 _QUIET_SECONDS = 1.5  # after which an event is over
 _LONGEST_STEP = 0.2  # so that one frame after a pause cannot raise the alarm alone

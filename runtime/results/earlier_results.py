@@ -36,6 +36,13 @@ def summary_in(folder: Path) -> Summary | None:
     return None
 
 
+def summaries_under(root: Path) -> list[Summary]:
+    """Of `root`'s subfolders, in the order of their numbers."""
+    folders = (file.parent for file in root.glob(f"*/{SUMMARY}"))
+    in_order = sorted(folders, key=lambda x: (len(x.name), x.name))
+    return list(filter(None, map(summary_in, in_order)))
+
+
 def check_replaceable(new: Summary, options: Options) -> None:
     """Raise unless `new` may be written into its folder, and lose nothing but what was meant."""
     folder, earlier = new.folder, summary_in(new.folder)

@@ -9,7 +9,7 @@ from ..errors import AdventrtError
 from ..files import StrPath, claimed, new_folder, numbered
 from ..media.addresses import path_and_part, short_name
 from ..result_files import CONTENTS, SUMMARY
-from .earlier_results import check_replaceable, summary_in
+from .earlier_results import check_replaceable, summaries_under
 from .options import Options
 from .provenance import Provenance
 from .summary_file import Summary
@@ -45,11 +45,9 @@ def _earlier(root: Path) -> dict[str, list[Summary]]:
 
     Two cameras have one name if their addresses differ only in what is kept secret.
     """
-    folders = (file.parent for file in root.glob(f"*/{SUMMARY}"))
     found: dict[str, list[Summary]] = {}
-    for folder in sorted(folders, key=lambda x: (len(x.name), x.name)):
-        if summary := summary_in(folder):
-            found.setdefault(summary.provenance.identity, []).append(summary)
+    for summary in summaries_under(root):
+        found.setdefault(summary.provenance.identity, []).append(summary)
     return found
 
 

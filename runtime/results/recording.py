@@ -22,6 +22,7 @@ from ..media.sources import Source, open_any
 from ..monitor.alarm import ShiftAlarm
 from ..predictor import Predictor
 from ..result_files import CONTENTS
+from .banner import Banner
 from .earlier_results import check_replaceable, make_room
 from .encoding import Encoded, Plan
 from .events import EventLog
@@ -132,7 +133,7 @@ def _opened_sinks(plan: Plan, advance: Callable[[], None]) -> Iterator[list[Sink
             return owner.enter_context(closing(sink))
 
         running_summary = opened(RunningSummary(summary))  # first: it shows whose the folder is
-        sinks = [opened(EventLog(summary, plan.alarm))] if plan.alarm else []
+        sinks = [opened(EventLog(summary, plan.alarm)), Banner()] if plan.alarm else []
         sinks.append(opened(Segments(summary.folder, plan)))
         for kind in kinds_in(plan.options.save):
             if not kind.by_segment:

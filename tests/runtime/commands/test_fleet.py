@@ -87,12 +87,14 @@ def test_ray_gives_a_single_process_s_files_even_when_a_worker_is_killed(
     assert cli(*arguments, "--out", "single").returncode == 1
     files = [
         {
-            x.relative_to(root): x.name == "summary.json" or x.read_bytes()
+            x.relative_to(root): x.name in ("summary.json", "index.html") or x.read_bytes()
             for x in Path(root).rglob("*.*")
         }
         for root in ("spread", "single")
     ]
-    assert files[0] == files[1] and len(files[0]) == 700 + 2 * 12 + 3 * 3
+    assert files[0] == files[1] and len(files[0]) == 700 + 2 * 12 + 3 * 3 + 1
+    index = Path("spread/index.html").read_text()
+    assert "1 failed, 3 finished" in index and 'href="./long/overlay.mp4"' in index
 
 
 def job_for(clip, settings, options):
