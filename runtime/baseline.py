@@ -24,6 +24,10 @@ class Statistics(NamedTuple):
     """The frame's brightness, detail, doubt and black level."""
     signature: int
     """128 bits, of which a near-duplicate shares almost all."""
+    picture: NDArray[np.uint8]
+    """The RGB thumbnail that was measured, black where `counted` is 0."""
+    counted: NDArray[np.uint8] | None
+    """1 on the thumbnail's pixels that the camera's mask does not touch. None with no mask."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ..baseline import GRID, Baseline, Statistics
 from ..errors import AdventrtError
 from ..frames import Result
+from .dirt import DirtWatch
+from .signs import is_unfamiliar, picture_cause
+from .statistics import cell_means
 
 REGION = "dirty"
 MEANINGS = {
@@ -24,16 +26,13 @@ MEANINGS = {
     "unfamiliar": "the model doubts this scene",
 }
 """By cause."""
-_FRAME_SECONDS, _REGION_SECONDS = 0.3, 0.6  # for which a sign must hold
+_PICTURE_SECONDS = 0.3  # for which a sign must hold
+_DOUBT_SECONDS = 0.85  # longer than it takes to find dirt, which adds doubt too
+_LEAK = 0.4  # of the time without a sign, which counts against it; night has its street lamps
 _QUIET_SECONDS = 1.5  # after which an event is over
 _LONGEST_STEP = 0.2  # so that one frame after a pause cannot raise the alarm alone
 _ASSUMED_STEP = 1 / 30  # between results whose times have never risen
 _LINGERING = 0.7  # of each margin, while an event is open, so that thinning fog does not end it
-_FEWEST_REGIONS = 5
-# Margins past the baseline's own range.
-_DARKER, _BLANKER = 2.0, 3.0  # as ratios, and so are the next
-_REGION_DARKER, _REGION_BLANKER, _REGION_HIDDEN = 1.4, 2.5, 4.0
-_BLACK_LEVELS, _DOUBT, _REGION_DOUBT = 45, 0.1, 0.15
 
 
 @dataclass
@@ -65,26 +64,23 @@ class Event:
         return content
 
 
-def _frame_cause(frame: Statistics, baseline: Baseline, margin: float) -> str | None:
-    brightness, detail, doubt, black = frame.whole.tolist()
-    (dimmest, blankest, _, _), (_, _, most_doubt, highest_black) = baseline.whole.tolist()
-    exposure = min(brightness / max(dimmest, 1), 1)
-    if exposure < 0.1:  # too black to tell night from a cap
-        return "dark"
-    is_hazy = black > highest_black + margin * _BLACK_LEVELS
-    if detail < blankest * exposure / _BLANKER ** (margin * (2 if is_hazy else 1)):
-        return "blocked"
-    if exposure < _DARKER**-margin:
-        return "dark"
-    if is_hazy:
-        return "fog"
-    return "unfamiliar" if doubt > most_doubt + margin * _DOUBT else None
+class _Sign:
+    """It counts the seconds for which it has shown, and they leak away while it does not."""
 
+    def __init__(self, needed_seconds: float) -> None:
+        self._needed, self._seconds = needed_seconds, 0.0
+        self.since: tuple[float, int] | None = None
+        """The time and index of the frame that began the count."""
 
-def _detail_always_shown(baseline: Baseline) -> NDArray[Any]:
-    """GRID: the least detail of a cell and of those beside it, as lane marks move sideways."""
-    least = np.where(baseline.known, baseline.regions[0, 1], np.inf)
-    return np.where(baseline.known, cv2.erode(least, np.ones((1, 5), np.uint8)), 0)
+    def holds(self, shows: bool, moment: tuple[float, int], step: float) -> bool:
+        self._seconds = min(
+            max(self._seconds + (step if shows else -_LEAK * step), 0), self._needed
+        )
+        if shows:
+            self.since = self.since or moment
+        elif not self._seconds:
+            self.since = None
+        return shows and self._seconds > self._needed - 1e-6
 
 
 class ShiftAlarm:
@@ -106,11 +102,9 @@ class ShiftAlarm:
                 "export it again with --frames and footage that should count as normal"
             )
         self.events: list[Event] = []
-        self._baseline, self._always_shown = baseline, _detail_always_shown(baseline)
-        self._clock = _Clock()
-        self._frame_odd, self._regions_odd = 0.0, np.zeros(GRID)  # seconds, which leak away
+        self._baseline, self._clock, self._dirt = baseline, _Clock(), DirtWatch(baseline)
+        self._odd_picture, self._odd_frame = _Sign(_PICTURE_SECONDS), _Sign(_DOUBT_SECONDS)
         self._quiet_seconds = 0.0
-        self._first_sign: tuple[float, int] | None = None
 
     def update(self, result: Result) -> Event | None:
         """The event that is open at this frame."""
@@ -118,52 +112,40 @@ class ShiftAlarm:
             raise AdventrtError("the shift alarm needs a segmenter; a detector alone has none")
         event = self.events[-1] if self.events and not self.events[-1].is_over else None
         passed = self._clock.seconds_to(result.time)
-        margin = _LINGERING if event else 1
-        cause = _frame_cause(result.statistics, self._baseline, margin)
-        odd = np.zeros(GRID, bool) if cause else self._odd_regions(result.statistics, margin)
-        self._count(result, bool(cause), odd, min(passed, _LONGEST_STEP))
-
-        held = self._regions_odd >= _REGION_SECONDS
-        if self._frame_odd < _FRAME_SECONDS and not event:
-            cause = None
-        if not cause and np.count_nonzero(held) >= _FEWEST_REGIONS:
-            cause = REGION
+        now = result.time, result.index
+        cause, since = self._cause(result.statistics, now, passed, is_open=event is not None)
         self._quiet_seconds = 0.0 if cause else self._quiet_seconds + passed
         if cause:
             if event is None:
-                now = result.time, result.index
-                self.events.append(event := Event(*self._first_sign or now, result.time, *now))
-            event.end, event.end_index = result.time, result.index
+                self.events.append(event := Event(*since or now, result.time, *now))
+            event.end, event.end_index = now
             event.causes[cause] += 1
-            event.regions |= held
+            if cause == REGION and self._dirt.dirt is not None:
+                event.regions |= cell_means(self._dirt.dirt) > 0
         elif event and self._quiet_seconds > _QUIET_SECONDS:
             event.is_over, event = True, None
         return event
 
-    def _odd_regions(self, frame: Statistics, margin: float) -> NDArray[np.bool_]:
-        """Sky and tarmac are blank too, so a blank region needs a second sign.
-
-        It is darker or more doubtful than usual, or lies where the domain always shows something.
-        A masked one is NaN, and so shows no sign.
-        """
-        (brightness, detail, doubt), (low, high) = frame.regions, self._baseline.regions
-        dimmest, blankest = self._baseline.whole[0, :2]
-        exposure = min(frame.whole[0] / max(dimmest, 1), 1)
-        blank = detail < exposure * blankest / _REGION_BLANKER**margin
-        darker = brightness < low[0] * exposure / _REGION_DARKER**margin
-        hidden = detail < exposure * self._always_shown / _REGION_HIDDEN**margin
-        doubtful = doubt > high[2] + margin * _REGION_DOUBT
-        return np.asarray(blank & (darker | (hidden & (brightness < high[0])) | doubtful))
-
-    def _count(self, result: Result, is_odd: bool, odd: NDArray[np.bool_], step: float) -> None:
-        """Add `step` seconds to the signs that show, and take it from those that do not."""
-        self._frame_odd = min(max(self._frame_odd + (step if is_odd else -step), 0), _FRAME_SECONDS)
-        self._regions_odd += np.where(odd, step, -step)
-        self._regions_odd.clip(0, _REGION_SECONDS, out=self._regions_odd)
-        if is_odd or np.count_nonzero(odd) >= _FEWEST_REGIONS:
-            self._first_sign = self._first_sign or (result.time, result.index)
-        elif not self._frame_odd and np.count_nonzero(self._regions_odd) < _FEWEST_REGIONS:
-            self._first_sign = None
+    def _cause(
+        self, frame: Statistics, now: tuple[float, int], passed: float, *, is_open: bool
+    ) -> tuple[str | None, tuple[float, int] | None]:
+        """This frame's, if a sign has held long enough or an event is open; and when it began."""
+        margin, step = _LINGERING if is_open else 1, min(passed, _LONGEST_STEP)
+        cause = picture_cause(frame, self._baseline, 1)
+        if is_open and not cause:
+            cause = picture_cause(frame, self._baseline, margin)
+        is_odd = cause is not None or is_unfamiliar(frame, self._baseline, margin)
+        picture_holds = self._odd_picture.holds(cause is not None, now, step)
+        frame_holds = self._odd_frame.holds(is_odd, now, step)
+        if cause:  # a dark or foggy picture is plain without any dirt
+            self._dirt = DirtWatch(self._baseline)
+            holds = picture_holds or frame_holds or is_open
+            return cause if holds else None, self._odd_picture.since
+        self._dirt.update(frame, now, passed)
+        if self._dirt.dirt is not None:
+            return REGION, self._dirt.since
+        holds = frame_holds or (is_odd and is_open)
+        return "unfamiliar" if holds else None, self._odd_frame.since
 
 
 class _Clock:
