@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from ..baseline import GRID, Baseline, Statistics
 from ..errors import AdventrtError
 from ..frames import Result
-from .dirt import DirtWatch
-from .signs import is_unfamiliar, picture_cause
+from .dirt import DirtWatch, Moment
+from .signs import is_gloomy, is_unfamiliar, picture_cause
 from .statistics import cell_means
 
 REGION = "dirty"
@@ -28,7 +28,7 @@ MEANINGS = {
 """By cause."""
 _PICTURE_SECONDS = 0.3  # for which a sign must hold
 _DOUBT_SECONDS = 0.85  # longer than it takes to find dirt, which adds doubt too
-_LEAK = 0.4  # of the time without a sign, which counts against it; night has its street lamps
+_SLOW_LEAK = 0.15  # for gloom, which comes and goes with street lamps and headlights
 _QUIET_SECONDS = 1.5  # after which an event is over
 _LONGEST_STEP = 0.2  # so that one frame after a pause cannot raise the alarm alone
 _ASSUMED_STEP = 1 / 30  # between results whose times have never risen
@@ -65,22 +65,21 @@ class Event:
 
 
 class _Sign:
-    """It counts the seconds for which it has shown, and they leak away while it does not."""
+    """It counts the seconds for which it has shown. `leak` of each other second is taken off."""
 
-    def __init__(self, needed_seconds: float) -> None:
-        self._needed, self._seconds = needed_seconds, 0.0
-        self.since: tuple[float, int] | None = None
-        """The time and index of the frame that began the count."""
+    def __init__(self, needed_seconds: float, leak: float = 1) -> None:
+        self._needed, self._leak, self._seconds = needed_seconds, leak, 0.0
+        self.since: Moment | None = None
+        """The frame that began the count."""
 
-    def holds(self, shows: bool, moment: tuple[float, int], step: float) -> bool:
-        self._seconds = min(
-            max(self._seconds + (step if shows else -_LEAK * step), 0), self._needed
-        )
+    def holds(self, shows: bool, now: Moment, step: float) -> bool:
+        seconds = self._seconds + (step if shows else -self._leak * step)
+        self._seconds = min(max(seconds, 0), self._needed)
         if shows:
-            self.since = self.since or moment
+            self.since = self.since or now
         elif not self._seconds:
             self.since = None
-        return shows and self._seconds > self._needed - 1e-6
+        return shows and seconds > self._needed - 1e-6
 
 
 class ShiftAlarm:
@@ -103,7 +102,8 @@ class ShiftAlarm:
             )
         self.events: list[Event] = []
         self._baseline, self._clock, self._dirt = baseline, _Clock(), DirtWatch(baseline)
-        self._odd_picture, self._odd_frame = _Sign(_PICTURE_SECONDS), _Sign(_DOUBT_SECONDS)
+        self._odd_picture, self._doubt = _Sign(_PICTURE_SECONDS), _Sign(_DOUBT_SECONDS)
+        self._gloom = _Sign(_PICTURE_SECONDS, _SLOW_LEAK)
         self._quiet_seconds = 0.0
 
     def update(self, result: Result) -> Event | None:
@@ -127,25 +127,30 @@ class ShiftAlarm:
         return event
 
     def _cause(
-        self, frame: Statistics, now: tuple[float, int], passed: float, *, is_open: bool
-    ) -> tuple[str | None, tuple[float, int] | None]:
+        self, frame: Statistics, now: Moment, passed: float, *, is_open: bool
+    ) -> tuple[str | None, Moment | None]:
         """This frame's, if a sign has held long enough or an event is open; and when it began."""
-        margin, step = _LINGERING if is_open else 1, min(passed, _LONGEST_STEP)
-        cause = picture_cause(frame, self._baseline, 1)
+        baseline, step = self._baseline, min(passed, _LONGEST_STEP)
+        cause = picture_cause(frame, baseline, 1)
         if is_open and not cause:
-            cause = picture_cause(frame, self._baseline, margin)
-        is_odd = cause is not None or is_unfamiliar(frame, self._baseline, margin)
+            cause = picture_cause(frame, baseline, _LINGERING)
+        gloomy = is_gloomy(frame, baseline)
+        unfamiliar = is_unfamiliar(frame, baseline, _LINGERING if is_open else 1)
         picture_holds = self._odd_picture.holds(cause is not None, now, step)
-        frame_holds = self._odd_frame.holds(is_odd, now, step)
-        if cause:  # a dark or foggy picture is plain without any dirt
-            self._dirt = DirtWatch(self._baseline)
-            holds = picture_holds or frame_holds or is_open
-            return cause if holds else None, self._odd_picture.since
-        self._dirt.update(frame, now, passed)
+        gloom_holds = self._gloom.holds(gloomy, now, step)
+        doubt_holds = self._doubt.holds(unfamiliar, now, step)
+        if not cause:  # a dark or foggy picture is plain without any dirt
+            self._dirt.update(frame, now, passed)
+        elif picture_holds or is_open:
+            self._dirt.forget()
+            return cause, self._odd_picture.since
         if self._dirt.dirt is not None:
             return REGION, self._dirt.since
-        holds = frame_holds or (is_odd and is_open)
-        return "unfamiliar" if holds else None, self._odd_frame.since
+        if gloom_holds or (gloomy and is_open):
+            return cause or "dark", self._gloom.since
+        if doubt_holds or (unfamiliar and is_open):
+            return cause or "unfamiliar", self._doubt.since
+        return None, None
 
 
 class _Clock:

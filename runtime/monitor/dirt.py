@@ -19,6 +19,8 @@ from .statistics import cell_means
 
 Mask = NDArray[Any]
 """THUMBNAIL, in uint8: 255 or 0."""
+Moment = tuple[float, int]
+"""A frame's time and index."""
 
 _LOOKS, _LOOK_SECONDS = 4, 0.19  # the pictures that are compared, and the least time between them
 # Differences below are in these units, of which 12 make about a sixth more light.
@@ -30,10 +32,10 @@ _SCENE_MOVES = 0.45  # of its textured pixels
 _HORIZON = 0.54  # of its height, from the top; a patch below that may lie on the ground
 _ROUND = 0.65  # of its bounding box, which a blot fills and a lane does not
 # Shares of the ring round a patch: that differ from it in colour, and that move.
-_OUTLINED, _OUTLINED_ON_THE_GROUND = 0.8, 0.95
+_OUTLINED, _OUTLINED_ON_THE_GROUND, _OUTLINED_AMID_MOTION = 0.8, 0.95, 0.7
 _SURROUNDINGS_MOVE, _SURROUNDINGS_RUSH = 0.05, 0.7
 _MOST = 0.8
-_SKY_LEVEL, _SKY_BLUE = 110, 25  # in levels
+_SKY_LEVEL, _SKY_BLUE, _DEEP_SHADE = 110, 25, 20  # in levels
 _NEIGHBOURS, _SPECK = (
     np.ones((3, 3), np.uint8),
     cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5)),
@@ -109,6 +111,8 @@ class _Patch:
         if not (is_raised or moving > _SURROUNDINGS_RUSH or self._is_browner()):
             return False  # a shadow on plain tarmac looks the same
         outlined = _OUTLINED if top < rows / 2 else _OUTLINED_ON_THE_GROUND
+        if top < rows / 2 and moving > 0.5 and max(self._colour) > _LOG[_DEEP_SHADE]:
+            outlined = _OUTLINED_AMID_MOTION  # as grey dirt may match the road below it
         return (
             moving > _SURROUNDINGS_MOVE
             and self._share_standing_out(self.stretch.logs, self._ring) > outlined
@@ -158,16 +162,20 @@ class DirtWatch:
     def __init__(self, baseline: Baseline) -> None:
         self._baseline = baseline
         self._logs: deque[NDArray[Any]] = deque(maxlen=_LOOKS + 1)
-        self._moments: deque[tuple[float, int]] = deque(maxlen=_LOOKS)
+        self._moments: deque[Moment] = deque(maxlen=_LOOKS)
         self._waited = _LOOK_SECONDS
         self.dirt: Mask | None = None
 
     @property
-    def since(self) -> tuple[float, int]:
-        """The time and index of the oldest picture that `dirt` was found in."""
+    def since(self) -> Moment:
+        """Of the oldest picture that `dirt` was found in."""
         return self._moments[0]
 
-    def update(self, frame: Statistics, moment: tuple[float, int], passed: float) -> None:
+    def forget(self) -> None:
+        self._logs.clear()
+        self.dirt = None
+
+    def update(self, frame: Statistics, moment: Moment, passed: float) -> None:
         self._waited += passed
         if self._waited < _LOOK_SECONDS:
             return

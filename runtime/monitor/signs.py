@@ -7,7 +7,7 @@ from ..baseline import Baseline, Statistics
 from .statistics import black_level
 
 # Margins past the baseline's range. These are ratios:
-_DARKER, _BUSIER, _FLATTER = 2.0, 1.4, 1.25
+_DARKER, _DIMMER, _BUSIER, _FLATTER = 2.0, 1.25, 1.4, 1.25
 _BLANKER, _BLANKER_IN_THE_DARK, _BLANKER_IN_FOG = 3.0, 2.2, 7.0
 # and these are differences.
 _HAZE_LEVELS, _THIN_HAZE_LEVELS, _NEAR_HAZE_LEVELS = 45, 15, 6
@@ -33,6 +33,13 @@ def picture_cause(frame: Statistics, baseline: Baseline, margin: float) -> str |
     if _is_hazy(frame, baseline, margin):  # which takes much of the detail too
         return "blocked" if detail < usual_detail / _BLANKER_IN_FOG else "fog"
     return "blocked" if detail < usual_detail / _BLANKER**margin else None
+
+
+def is_gloomy(frame: Statistics, baseline: Baseline) -> bool:
+    """Dim, and hard for the model, as a lit street is at night. Shade by day is only dim."""
+    brightness, _, doubt, _ = frame.whole.tolist()
+    (dimmest, _, _, _), (_, _, most_doubt, _) = baseline.whole.tolist()
+    return bool(brightness < dimmest / _DIMMER and doubt > most_doubt + _DOUBT)
 
 
 def is_unfamiliar(frame: Statistics, baseline: Baseline, margin: float) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browsing import page_in_a_browser
-from faults import FAULTS, fog
+from faults import CAUSES, blurred, covered, darkness, fog
 from hypothesis import given
 from hypothesis import strategies as st
 from making import tiny_bundle, write_video
@@ -13,12 +13,10 @@ from reading import lines
 from adventrt.export import export
 from adventrt.runtime import Predictor, ShiftAlarm, infer
 from adventrt.runtime.baseline import Baseline
-from adventrt.runtime.frames import Frame, Result, Size
-from adventrt.runtime.media.sources import open_source
+from adventrt.runtime.frames import Result, Size
 from adventrt.runtime.monitor.statistics import THUMBNAIL, measure_thumbnails
 from adventrt.train.data.streets import drive
 
-CAUSES = {"fog": "fog", "darkness": "dark", "covered": "blocked", "mud": "dirty"}
 FRAMES = list(drive(Size(256, 128), 120, fog=False))
 
 
@@ -36,29 +34,27 @@ def with_fault(name, fault):
     return write_video(name, [fault(x) if 25 <= i < 60 else x for i, x in enumerate(FRAMES)])
 
 
-@pytest.mark.parametrize("kind", ["fog", "darkness", "covered"])
+@pytest.mark.parametrize("kind", [fog, darkness, covered, blurred])
 def test_a_fault_is_one_event_with_its_start_end_and_cause(kind, watchful):
-    report = infer(with_fault("drive.mp4", FAULTS[kind]), model=watchful, out="out", save="none")
+    report = infer(with_fault("drive.mp4", kind), model=watchful, out="out", save="none")
     (event,) = map(json.loads, Path("out/events.jsonl").read_text().splitlines())
     assert (event["start_index"], event["end_index"], event["cause"]) == (25, 59, CAUSES[kind])
     assert event["over"] and event["raised"] - event["start"] < 1 == report["sources"][0]["events"]
     assert [line.get("alarm") for line in lines("out")][20::20] == [None, *[CAUSES[kind]] * 3, None]
 
 
-def test_the_highway_clip_that_gave_no_baseline_is_silent_until_a_fault_is_added(shared):
-    frames = list(open_source(shared / "data/videos/highway-720p.mp4").frames())[::2]
+def test_the_starter_is_silent_on_other_streets_and_not_at_night_in_fog_or_in_a_park(shared):
+    def causes(name, frames):
+        alarm = ShiftAlarm(predictor.bundle.baseline)
+        for result in predictor.stream(shared / "data" / name, max_frames=frames):
+            alarm.update(result)
+        return [event.cause for event in alarm.events]
+
     with Predictor(device="cpu") as predictor:
-        for kind, fault in {None: lambda rgb: rgb, **FAULTS}.items():
-            alarm = ShiftAlarm(predictor.bundle.baseline)
-            for x in frames:
-                alarm.update(
-                    predictor.process(
-                        Frame(fault(x.image) if x.time > 0.3 else x.image, x.index, x.time)
-                    )
-                )
-            assert [event.cause for event in alarm.events] == ([CAUSES[kind]] if kind else [])
-    left, top, right, bottom = alarm.events[0].content()["region"]
-    assert 0.1 <= left < 0.3 < right <= 0.5 and top < 0.55 < bottom
+        assert causes("sequence/images", 15) == causes("kitti-val/images", 15) == []
+        assert causes("night-and-snow", 13) == ["dark"]
+        assert causes("boxes-fog-val/images", 10) == ["fog"]
+        assert causes("videos/park-1080p.mp4", 28) == ["unfamiliar"]
 
 
 def statistics_of(rgb, entropy=None):
@@ -93,6 +89,24 @@ def test_borders_and_glitches_are_silent_and_wide_doubt_and_confident_blackness_
         "dark",
         "fog",
     ]
+
+
+def test_gloom_adds_up_between_bright_frames_and_shade_does_not():
+    dim, doubtful = FRAMES[0] // 3 * 2, np.full(THUMBNAIL, 0.2, np.float32)
+    gloomy, shady = statistics_of(dim, doubtful), statistics_of(dim)
+    assert [x.cause for x in events_of([gloomy, CLEAR, CLEAR] * 15)] == ["dark"]
+    assert not events_of([shady] * 50)
+
+
+def test_some_doubt_is_unfamiliar_only_with_a_picture_unlike_a_street():
+    some = np.full(THUMBNAIL, 0.05, np.float32)
+    leaves = np.random.default_rng(0).integers(0, 256, (128, 256, 1), np.uint8).repeat(3, 2)
+    bars = np.uint8([[[255, 255, 0], [0, 255, 255], [255, 0, 255], [0, 0, 255]]])
+    bars = np.tile(bars.repeat(16, 1), (128, 4, 1))
+    assert not events_of([statistics_of(FRAMES[0], some)] * 30)
+    for picture in (leaves, bars):
+        assert [x.cause for x in events_of([statistics_of(picture, some)] * 30)] == ["unfamiliar"]
+    assert not events_of([statistics_of(leaves)] * 30)
 
 
 def test_the_report_opens_offline_and_names_stay_text(watchful, monkeypatch):

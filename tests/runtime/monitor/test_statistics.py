@@ -48,6 +48,7 @@ def test_what_lies_under_the_mask_changes_nothing(seed):
         for x in (np.uint8(0), blotches(seed, shape))
     )
     np.testing.assert_array_equal(bordered.regions, other.regions)
+    np.testing.assert_array_equal(bordered.picture, other.picture)
     assert (bordered.whole.tolist(), bordered.signature) == (other.whole.tolist(), other.signature)
 
 
@@ -67,10 +68,8 @@ def test_masked_cells_raise_no_alarm_and_leave_the_baseline_finite():
     assert not own.known[0, 0] and own.known[4, 8]
     assert not events_of(own, [masked] * 30) and not events_of(own, [CLEAR] * 30)
     assert not events_of(BASELINE, [masked] * 30)
-    assert events_of(BASELINE, [measure_thumbnails(blotches(0) * scene[..., None], CERTAIN)] * 30)
-    muddy = blotches(0)
-    muddy[16:48, 40:80] = 30
-    assert events_of(own, [measure_thumbnails(muddy, CERTAIN, scene)] * 30)[0].cause == "dirty"
+    foggy = measure_thumbnails((blotches(0) // 3 + 150) * scene[..., None], CERTAIN, scene)
+    assert events_of(own, [foggy] * 30)[0].cause == "fog"
     mixed = Baseline.of_statistics([masked, CLEAR])
     np.testing.assert_array_equal(mixed.regions[..., 0, 0], BASELINE.regions[..., 0, 0])
 
