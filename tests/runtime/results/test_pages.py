@@ -40,7 +40,8 @@ IS_RED = """image => {
 def model():
     path = tiny_bundle("model")
     with Predictor(path, device="cpu") as predictor:
-        baseline = Baseline.of_statistics([predictor.predict(SCENE).statistics])
+        results = predictor.stream(write_video("own.mp4", [SCENE] * 2))
+        baseline = Baseline.of_statistics(result.statistics for result in results)
     replace(Bundle.open(path), baseline=baseline).save_manifest()
     return path
 
