@@ -49,7 +49,7 @@ def read_mask_set(name: StrPath, split: str, only: str) -> MaskSet:
         for image, file in listing.labels.items()
         if isinstance(file, Path) and file.suffix.lower() in MASK_SUFFIXES
     }
-    sources: Sequence[MaskSource]
+    sources: list[MaskSource]
     if files:
         if legend is None:
             raise AdventrtError(
