@@ -2,9 +2,9 @@
 
     python benchmarks/alarm.py [tuning]
 
-The drives are split in two (drives.py). The alarm's margins are set on the tuning half, and the
-figures that count are the scoring half's. The first run takes a few minutes, to run the starter
-on each frame with OpenVINO; later ones take seconds.
+The drives are split in two (drives.py): set the alarm's margins on the tuning half, and then score
+the other. docs/performance.md says which rules came after a look at the scoring half. The first run
+takes a few minutes, to run the starter on each frame with OpenVINO; later ones take seconds.
 """
 
 import sys

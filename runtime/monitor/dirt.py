@@ -84,7 +84,7 @@ class _Stretch:
         for outline in cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
             if cv2.contourArea(outline) >= _LEAST_AREA * solid.size:
                 filled = cv2.drawContours(np.zeros_like(solid), [outline], 0, (255,), cv2.FILLED)
-                yield _Patch(self, filled & solid)
+                yield _Patch(self, cv2.bitwise_and(filled, solid))
 
 
 @dataclass

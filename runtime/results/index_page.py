@@ -10,6 +10,7 @@ from string import Template
 from urllib.parse import quote
 
 from ..console import log
+from ..errors import reason
 from ..files import DAMAGED_JSON, atomic
 from ..result_files import EVENTS, INDEX, REPORT, STILL, SUMMARY, VIDEO
 from .earlier_results import summaries_under
@@ -30,22 +31,29 @@ _STATES = {  # in the page's order
 def write_index(summaries: Sequence[Summary]) -> Path | None:
     """Beside the sources' folders. Earlier runs' sources are listed too.
 
-    Someone else's page of that name is left as it is, and the answer is then None.
+    If it cannot be written, the run's results still stand: this warns, and gives None.
     """
-    root = summaries[0].folder.parent
-    if _is_someone_elses(path := root / INDEX):
-        log.warning(f"No index page, as {path} is not one of ours; move it away to get one")
+    path = summaries[0].folder.with_name(INDEX)
+    try:
+        if _is_someone_elses(path):
+            log.warning(f"No index page, as {path} is not one of ours; move it away to get one")
+            return None
+        with atomic(path) as file:
+            file.write_text(_page(path.parent, summaries), encoding="utf-8", errors="replace")
+    except OSError as error:
+        log.warning(f"No index page, as {path} cannot be written ({reason(error)})")
         return None
+    return path
+
+
+def _page(root: Path, summaries: Sequence[Summary]) -> str:
     by_folder = {summary.folder: summary for summary in (*summaries_under(root), *summaries)}
     listed = sorted(by_folder.values(), key=lambda x: (list(_STATES).index(_state(x)), x.folder))
     counts = Counter(map(_state, listed))
     tally = ", ".join(f"{count} {_STATES[state]}" for state, count in counts.items())
-    page = Template(_PAGE.read_text(encoding="utf-8")).substitute(
+    return Template(_PAGE.read_text(encoding="utf-8")).substitute(
         title=f"Sources: {tally}", rows="\n".join(map(_row, listed))
     )
-    with atomic(path) as file:
-        file.write_text(page, encoding="utf-8", errors="replace")
-    return path
 
 
 def _is_someone_elses(path: Path) -> bool:

@@ -152,3 +152,13 @@ def test_an_index_of_the_users_own_is_kept_and_a_lone_source_has_none(model, cap
     assert "index" not in infer(*clips, model=model, out="out", save="none", overwrite=True)
     assert Path("out/index.html").read_text() == "mine" and "No index page" in caplog.text
     assert "index" not in infer(clips[0], model=model, out="alone", save="none")
+
+
+def test_a_full_disk_costs_the_index_and_not_the_runs_report(model, monkeypatch, caplog):
+    def full(path):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("adventrt.runtime.results.index_page.atomic", full)
+    clips = [write_video(name, [SCENE]) for name in ("a.mp4", "b.mp4")]
+    report = infer(*clips, model=model, out="out", save="none")
+    assert report["frames"] == 2 and "index" not in report and "No space left" in caplog.text
