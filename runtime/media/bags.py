@@ -1,10 +1,10 @@
 """One image topic of a ROS 1 or ROS 2 bag, as a source."""
 
 from collections.abc import Collection, Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from statistics import median
@@ -20,6 +20,7 @@ from ..errors import AdventrtError
 from ..frames import Frame, Header
 from .addresses import part_name
 from .bag_storage import ZSTD_MAGIC, Storage, Topic, open_storage
+from .depths import Scale
 from .folders import BAG_METADATA, bag_files, examples
 from .ros_images import COMPRESSED, RAW, encoding_of, is_depth, is_readable, message_rgb
 from .stills import UNTIMED_RATE, decoded_together
@@ -156,6 +157,7 @@ class BagTopic:
         self._path, self._topic = path, _chosen_topic(path, topics, topic)
         self._name = part_name(path, self._topic)
         self.expected_frames = topics[self._topic].messages
+        self._scale = Scale(self._name, partial(_survey, path, self._topic))
         self._faults: list[str] = []
         self._bad = 0
         if missing := _missing_files(path):
@@ -205,7 +207,7 @@ class BagTopic:
         origin = f"message {timed.number} of {self._name}"
         if timed.message is None:
             raise AdventrtError(f"{origin} is damaged; copy the bag again")
-        rgb = message_rgb(timed.message, origin)
+        rgb = message_rgb(timed.message, origin, self._scale)
         return Frame(rgb, timed.number, timed.nanoseconds / 1e9, header=timed.header)
 
     def _count_bad(self, count: int) -> None:
@@ -231,6 +233,15 @@ class BagTopic:
     def close(self) -> None:
         with suppress(ValueError):  # a reader's thread is still in it, and lets go when it ends
             self._messages.close()
+
+
+def _survey(path: Path, topic: str, scale: Scale) -> Generator[None, None, None]:
+    with closing(BagTopic(path, topic)) as bag:
+        bag._scale = scale
+        for timed in bag._all():
+            with suppress(AdventrtError):  # the pass that gives the frames tells of it
+                bag._frame(timed)
+            yield
 
 
 def _header_of(message: Any) -> Header:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..errors import AdventrtError
 from ..frames import Rgb, Yuv420, check_frame_size
 from .colour import BT601, BT709
-from .depths import in_8_bits
+from .depths import Scale
 from .hdr import HLG, PQ, tone_mapped
 
 SOFTWARE_DECODER, JETSON = "software", "nvv4l2decoder"
@@ -67,6 +67,7 @@ class Pictures:
         check_frame_size(codec.width, codec.height, name)
         self.rate = _fraction(self.stream.guessed_rate or self.stream.average_rate or 25)
         self.aspect = _fraction(self.stream.sample_aspect_ratio or 1)
+        self.scale = Scale(name)
         self._reformatter = VideoReformatter()
         self._rotation: int | None = None
         self._turns = (False, False, False)
@@ -94,7 +95,7 @@ class Pictures:
                 "tone-map it, and save it as JPEG or PNG"
             )
         if decoded.format.name.startswith("gray16"):  # a camera may use only some of the bits
-            grey = in_8_bits(decoded.to_ndarray(), self._name)
+            grey = self.scale.in_8_bits(decoded.to_ndarray(), self._name)
             return np.repeat(grey[..., None], 3, axis=2)
         is_hdr = decoded.color_trc in (PQ, HLG)  # its exact path to rgb48 gives wrong colours
         rgb = self._reformatter.reformat(

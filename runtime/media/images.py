@@ -4,18 +4,21 @@ import io
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ..errors import AdventrtError, reason
 from ..frames import Rgb, check_frame_size
-from .depths import in_8_bits
+from ..workers import mapped
+from .depths import Scale, is_widened
 
 IMAGE_SUFFIXES = {
     *(".avif", ".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
@@ -23,6 +26,7 @@ IMAGE_SUFFIXES = {
 }
 _NUMBER = re.compile(r"(\d+)")
 _SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101  # a TIFF page's tag, and its bits
+_PNG_SIGNATURE_BYTES = 8
 
 
 def natural_order(path: Path) -> list[int | str]:
@@ -136,34 +140,89 @@ def _is_deep_colour(image: Any) -> bool:
     return any(";16" in str(tile[3]) or "65535" in str(tile[3]) for tile in image.tile)
 
 
-def rgb_of(image: Image.Image, origin: object) -> Rgb:
-    """Of an open image, at the page that it is on."""
+def _significant_bits(png: Any) -> int | None:
+    """From its sBIT chunk, which Pillow passes over."""
+    png.seek(_PNG_SIGNATURE_BYTES)
+    while (head := png.read(8))[4:] not in (b"IDAT", b""):
+        if head[4:] == b"sBIT":
+            return max(png.read(min(int.from_bytes(head[:4], "big"), 3)), default=None)
+        png.seek(int.from_bytes(head[:4], "big") + 4, os.SEEK_CUR)
+    return None
+
+
+def _stated_bits(image: Any) -> int | None:
+    """Writers give 16 for whatever they are handed, so only fewer say anything."""
+    if image.format == "PPM":  # Pillow stretches any other maxval to 65535
+        return None if any("65535" in str(x[3]) or x[0] == "raw" for x in image.tile) else 16
+    bits = None
+    if image.format == "PNG":
+        bits = _significant_bits(image.fp)
+    elif image.format == "TIFF":
+        bits = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, [16]))
+        white = int(np.max(image.tag_v2.get(ExifTags.Base.MaxSampleValue, 0)))
+        bits = white.bit_length() if white and white & (white + 1) == 0 else bits
+    return bits if bits and 8 <= bits < 16 else None
+
+
+def rgb_of(image: Image.Image, origin: object, scale: Scale) -> Rgb:
+    """Of an open image, at the page that it is on. `scale` is its source's."""
     check_frame_size(*image.size, origin)
-    if _is_deep_colour(image):
-        return _deep_colour(image, origin)
+    is_deep_grey = image.mode.startswith(("I", "F"))  # which `convert` would clip and not scale
+    if not (is_deep_grey or _is_deep_colour(image)):
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    bits = _stated_bits(image)  # before decoding, which closes the file
+    levels = _deep_grey(image) if is_deep_grey else _deep_colour(image)
+    # PNG asks that the significant bits be spread over all 16, but not every writer does so.
+    if bits and image.format == "PNG" and (levels.max() >> bits or is_widened(levels, bits)):
+        bits = 16
+    shallow = scale.in_8_bits(levels, origin, bits)
+    return np.repeat(shallow[..., None], 3, axis=2) if is_deep_grey else shallow
+
+
+def _deep_grey(image: Image.Image) -> NDArray[Any]:
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):  # which `convert` would clip and not scale
-        return np.repeat(in_8_bits(np.asarray(image), origin)[..., None], 3, axis=2)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.asarray(image)
 
 
-def _deep_colour(image: Any, origin: object) -> Rgb:
+def _deep_colour(image: Any) -> NDArray[Any]:
     image.fp.seek(0)
     content, page = np.frombuffer(image.fp.read(), np.uint8), image.tell()
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH  # these also apply the EXIF turn
     _, pages = cv2.imdecodemulti(content, flags, range=(page, page + 1))
     if not pages:
         raise ValueError("it is damaged or cut short")
-    return np.ascontiguousarray(in_8_bits(pages[0], origin)[..., ::-1])
+    return cv2.cvtColor(pages[0], cv2.COLOR_BGR2RGB)
 
 
-def read_rgb(path: Path) -> Rgb:
-    """Its first picture, upright, in 8 bits."""
+def _survey(files: Iterable[Path], scale: Scale) -> Generator[None, None, None]:
+    def read(file: Path) -> None:
+        with suppress(AdventrtError):  # whoever wants that picture is told
+            read_rgb(file, scale)
+
+    return mapped(read, files)
+
+
+def scale_of(name: Path, files: Sequence[Path]) -> Scale:
+    """For image files that are one source."""
+    return Scale(name, partial(_survey, files) if len(files) > 1 else None)
+
+
+@lru_cache(maxsize=1024)
+def _scale_in(folder: Path, suffix: str) -> Scale:
+    def survey(scale: Scale) -> Generator[None, None, None]:
+        return _survey((x for x in folder.glob("[!.]*") if x.suffix == suffix), scale)
+
+    return Scale(folder, survey)
+
+
+def read_rgb(path: Path, scale: Scale | None = None) -> Rgb:
+    """Its first picture, upright, in 8 bits. The default scale is that of its like beside it."""
     with _opened(path, path) as image:
-        return rgb_of(image, path)
+        return rgb_of(image, path, scale or _scale_in(path.absolute().parent, path.suffix))
 
 
-def decode_rgb(content: bytes, origin: object) -> Rgb:
+def decode_rgb(content: bytes, origin: object, scale: Scale) -> Rgb:
     """`read_rgb` for a file's content. `origin` is for messages."""
     with _opened(io.BytesIO(content), origin) as image:
-        return rgb_of(image, origin)
+        return rgb_of(image, origin, scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import AdventrtError
 from ..frames import Rgb, check_frame_size
-from .depths import in_8_bits
+from .depths import Scale
 from .images import decode_rgb
 
 RAW, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
@@ -70,22 +70,23 @@ def is_depth(message: Any) -> bool:
     return encoding_of(message).lower().startswith(_DEPTH)
 
 
-def message_rgb(message: Any, origin: object) -> Rgb:
+def message_rgb(message: Any, origin: object, scale: Scale) -> Rgb:
     """`origin` is for messages."""
     if not is_readable(message):
         raise AdventrtError(
             f"{origin} is in the encoding {encoding_of(message)!r}, which is not read; "
             "record JPEG, PNG, or raw colour, grey, Bayer or YUV"
         )
+    read = _compressed if message.__msgtype__ == COMPRESSED else _raw
     try:
-        return (_compressed if message.__msgtype__ == COMPRESSED else _raw)(message, origin)
+        return read(message, origin, scale)
     except (ValueError, cv2.error) as error:
         raise AdventrtError(
             f"{origin} has data that does not fit its size and encoding; check its publisher"
         ) from error
 
 
-def _raw(message: Any, origin: object) -> Rgb:
+def _raw(message: Any, origin: object, scale: Scale) -> Rgb:
     check_frame_size(message.width, message.height, origin)
     encoding = _ENCODINGS[encoding_of(message).lower()]
     sample = np.dtype((">" if message.is_bigendian else "<") + encoding.sample)
@@ -95,7 +96,7 @@ def _raw(message: Any, origin: object) -> Rgb:
     step = max(message.step, row_bytes)
     stored = message.data[: rows * step].reshape(rows, step)[:, :row_bytes]
     levels = np.ascontiguousarray(stored).view(sample)
-    levels = in_8_bits(levels.reshape(rows, message.width, encoding.channels), origin)
+    levels = scale.in_8_bits(levels.reshape(rows, message.width, encoding.channels), origin)
     if not levels.size:
         raise ValueError("it is empty")
     if encoding.to_rgb is None:
@@ -103,10 +104,10 @@ def _raw(message: Any, origin: object) -> Rgb:
     return np.asarray(cv2.cvtColor(levels, encoding.to_rgb), np.uint8)
 
 
-def _compressed(message: Any, origin: object) -> Rgb:
+def _compressed(message: Any, origin: object, scale: Scale) -> Rgb:
     """Its format is `jpeg`, or as in `rgb8; jpeg compressed bgr8`: what it was, and was made."""
     was, _, made = encoding_of(message).lower().partition(";")
-    rgb = decode_rgb(message.data.tobytes(), origin)
+    rgb = decode_rgb(message.data.tobytes(), origin, scale)
     if "compressed rgb" in made:  # OpenCV's encoder was given RGB, and took it for BGR
         return np.ascontiguousarray(rgb[..., ::-1])
     mosaic = _ENCODINGS.get(was) if was.startswith("bayer") else None

@@ -16,7 +16,7 @@ from ..frames import Frame
 from .addresses import GSTREAMER, check_not_live, is_live, part_name, path_and_part, scheme_of
 from .codecs import SOFTWARE, Codecs
 from .folders import bag_files, contents_of, examples, images_root
-from .images import IMAGE_SUFFIXES, open_image, pages_of, read_rgb
+from .images import IMAGE_SUFFIXES, open_image, pages_of, read_rgb, scale_of
 from .live import Feed, LiveSource
 from .stills import ImageSequence as ImageSequence
 from .stills import Pages
@@ -292,8 +292,9 @@ def frames_at(
     >>> pictures = {x.index: x.rgb() for x in frames_at("clip.mp4", {3: None, 70: None})}
     """
     path, part = path_and_part(name)
-    for index, file in wanted.items():
-        if file:
-            yield Frame(read_rgb(path / file if path.is_dir() else path), index)
+    if files := {index: file for index, file in wanted.items() if file}:
+        scale = scale_of(path, _kind_of(path).files(path))
+        for index, file in files.items():
+            yield Frame(read_rgb(path / file if path.is_dir() else path, scale), index)
     if indices := {index for index, file in wanted.items() if not file}:
         yield from _kind_of(path).read_again(path, part, indices, total)

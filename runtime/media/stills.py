@@ -11,8 +11,9 @@ from ..console import log
 from ..errors import AdventrtError
 from ..frames import Frame
 from ..workers import mapped
+from .depths import Scale
 from .folders import examples
-from .images import open_image, pages_of, rgb_of
+from .images import open_image, pages_of, rgb_of, scale_of
 
 Item = TypeVar("Item")
 UNTIMED_RATE = Fraction(10)
@@ -63,6 +64,7 @@ class ImageSequence:
         self.rate = UNTIMED_RATE
         self.expected_frames: int | None = len(files)
         self.damage: str | None = None
+        self._scale = scale_of(path, files)
         self._depth = len(path.parts)
         self._stacks: set[str] = set()
 
@@ -84,7 +86,8 @@ class ImageSequence:
         with open_image(file, decode=False) as image:
             if len(pages_of(image)) > 1:
                 self._stacks.add(name)
-            return Frame(rgb_of(image, file), index, index / UNTIMED_RATE.numerator, name)
+            rgb = rgb_of(image, file, self._scale)
+        return Frame(rgb, index, index / UNTIMED_RATE.numerator, name)
 
     def _count_bad(self, count: int) -> None:
         self.damage = f"{count} of its images could not be read"
@@ -111,11 +114,14 @@ class Pages:
         self.rate, self.expected_frames = UNTIMED_RATE, len(pages)
 
     def frames(self, *, keep_yuv: bool = False) -> Iterator[Frame]:
+        return self._read(Scale(self.path, self._read))
+
+    def _read(self, scale: Scale) -> Generator[Frame, None, None]:
         milliseconds = 0.0
         with open_image(self.path, decode=False) as image:
             for index, page in enumerate(self._pages):
                 image.seek(page)
-                yield Frame(rgb_of(image, self.path), index, milliseconds / 1000)
+                yield Frame(rgb_of(image, self.path, scale), index, milliseconds / 1000)
                 milliseconds += image.info.get("duration") or float(1000 / UNTIMED_RATE)
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Decoding a video file into upright frames with their times."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
 from functools import partial
@@ -16,6 +16,7 @@ from ..console import log
 from ..errors import AdventrtError, reason
 from ..frames import Frame, Rgb, Yuv420
 from .decoding import JETSON, SOFTWARE_DECODER, NoVideoError, Pictures, open_input, tracks_of
+from .depths import Scale
 from .folders import first_bytes
 from .gstreamer import PipelineError
 from .jetson import jetson_decoder
@@ -80,6 +81,8 @@ class VideoReader:
         except AdventrtError:
             self.close()
             raise
+        if self.path.is_file():
+            self._pictures.scale = Scale(self.path, partial(_survey, self.path, self._track))
         self._stream = self._pictures.stream
         codec = self._stream.codec_context
         # FFmpeg's own choice is a thread more than there are cores, which only costs time.
@@ -237,3 +240,9 @@ class VideoReader:
 
     def close(self) -> None:
         self._container.close()
+
+
+def _survey(path: Path, track: str, scale: Scale) -> Generator[object, None, None]:
+    with closing(VideoReader(path, track=track)) as video:
+        video._pictures.scale = scale
+        yield from video._in_ffmpeg(keep_yuv=True)

@@ -17,6 +17,7 @@ from recorded import ROS2, START_NS, compressed, encoded, raw, serialised, write
 from adventrt.runtime import AdventrtError
 from adventrt.runtime.frames import Header
 from adventrt.runtime.media.addresses import absolute_name, aliases_of, short_name
+from adventrt.runtime.media.depths import Scale
 from adventrt.runtime.media.ros_images import message_rgb
 from adventrt.runtime.media.sources import (
     frames_at,
@@ -202,7 +203,7 @@ def test_a_bag_is_never_held_in_memory(indexed):
 
 def decoded(picture):
     kind, data = serialised(picture, 0, "")
-    return message_rgb(ROS2.deserialize_cdr(data, kind), "it")
+    return message_rgb(ROS2.deserialize_cdr(data, kind), "it", Scale())
 
 
 def mosaic(pattern):

@@ -160,7 +160,7 @@ def test_a_dark_image_that_was_widened_to_16_bits_stays_dark():
 def test_floats_are_read_if_their_white_is_plain_and_refused_if_not():
     for scale in (255, 1):
         Image.fromarray(np.float32(GREY / scale)).save("a.tif")
-        np.testing.assert_array_equal(read_rgb(Path("a.tif"))[..., 1], GREY)
+        np.testing.assert_array_equal(read("a.tif")[0].image[..., 1], GREY)
     for levels in (GREY / 64 - 2, GREY / 30, GREY * np.nan):
         Image.fromarray(np.float32(levels)).save("a.tif")
         with pytest.raises(AdventrtError, match="black and white are not known"):
