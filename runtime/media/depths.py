@@ -94,7 +94,16 @@ def _bits_used(levels: NDArray[Any], stated_bits: int | None) -> int:
     if stated_bits and high.bit_length() == stated_bits:
         return stated_bits
     bits = _bits_for(high)
-    return 16 if 8 < bits < 16 and is_widened(levels, 8) else bits
+    if 8 < bits < 16 and (is_widened(levels, 8) or _is_in_the_high_bits(levels, high)):
+        return 16
+    return bits
+
+
+def _is_in_the_high_bits(levels: NDArray[Any], high: int) -> bool:
+    """Other cameras shift their 10 to 14 bits up, which leaves the low ones at zero."""
+    used = int(np.bitwise_or.reduce(levels, axis=None))
+    step = used & -used
+    return step >= 4 and high // step > 255 and is_widened(levels, 14)
 
 
 def is_widened(levels: NDArray[Any], bits: int) -> bool:

@@ -64,6 +64,10 @@ def test_a_dark_frame_stays_dark_even_if_it_comes_first(write, bits, caplog):
     np.testing.assert_array_equal(again.rgb()[..., 0], NIGHT >> 4)
 
 
+def test_a_dim_source_of_12_bits_that_were_shifted_up_stays_dim():
+    np.testing.assert_array_equal(greys(as_folder([DAY // 5 << 4])), [DAY // 5 >> 4])
+
+
 def test_dark_floats_among_levels_are_levels_too():
     frames = [np.float32(DAY >> shift) for shift in (11, 8, 4)]
     np.testing.assert_array_equal(greys(as_folder(frames)), frames)
