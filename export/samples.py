@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +10,17 @@ from numpy.typing import NDArray
 from ..cpp_ops.plans import Shape
 from ..runtime.bundle import Interface
 from ..runtime.camera import Camera, cameras_for
-from ..runtime.console import progress
+from ..runtime.console import log, progress
 from ..runtime.errors import AdventrtError
 from ..runtime.files import StrPath
 from ..runtime.frames import Frame, Rgb
 from ..runtime.media.addresses import aliases_of
-from ..runtime.media.sources import ImageSequence, Source, open_source, sources_in
+from ..runtime.media.sources import ImageSequence, Source, sources_in
 from ..runtime.monitor.ranking import evenly
 from ..train.data import open_masks
 from ..train.data.labelled import MaskSet
 from ..train.data.streets import draw_street
+from ..train.unlabelled import open_frames, sequence_of
 
 SAMPLE_FRAMES = 32
 _MOST_SOURCES = 8
@@ -73,7 +73,7 @@ class Footage:
         if (self.topic and not self.frames) or (self.camera and not self.given):
             raise AdventrtError("--topic and --camera describe footage; give it with --frames")
         if self.only != "*" and not self.labelled:
-            raise AdventrtError("--only chooses among labelled frames; give them with --labelled")
+            log.warning("--only chooses among the frames of --labelled, so it does nothing here")
 
     @property
     def given(self) -> bool:
@@ -92,10 +92,9 @@ def gather_samples(footage: Footage | StrPath | None, interface: Interface) -> S
     found = []
     if names:
         for index in evenly(range(len(names)), _MOST_SOURCES):
-            found += _spread_over(open_source(names[index]), cameras[index], interface)
+            found += _spread_over(open_frames(names[index]), cameras[index], interface)
     elif data:
-        images = ImageSequence(Path(data.images[0].anchor), data.images)
-        found = _spread_over(images, cameras[-1], interface)
+        found = _spread_over(sequence_of(data.images), cameras[-1], interface)
     else:
         size = interface.input_size
         found = [Sample(draw_street(size, seed, fog=seed > 1)[0]) for seed in range(4)]

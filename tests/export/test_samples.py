@@ -81,7 +81,20 @@ def test_a_bag_s_topic_is_footage(bundle, clip):
     assert len(samples.calibration) == len(samples.check) == 6
 
 
-@pytest.mark.parametrize("options", [{"camera": "a.toml"}, {"topic": "/image"}, {"only": "a*"}])
+@pytest.mark.parametrize("options", [{"camera": "a.toml"}, {"topic": "/image"}])
 def test_options_about_footage_need_some(options, bundle):
-    with pytest.raises(AdventrtError, match=r"with --(frames|labelled)"):
+    with pytest.raises(AdventrtError, match=r"with --frames"):
         export(bundle, **options)
+
+
+def test_only_with_no_labelled_frames_changes_nothing(bundle):
+    report = export(bundle, frames=with_bonnet("frame.png", 0), only="a*")
+    assert report["receipt"]["frames"] and Bundle.open(report["bundle"]).baseline
+
+
+def test_a_labelled_set_as_footage_gives_its_images_and_not_its_masks(bundle):
+    for split in ("train", "val"):
+        with_bonnet(f"set/leftImg8bit/{split}/ulm/ulm_000000_000019_leftImg8bit.png", 0)
+        with_bonnet(f"set/gtFine/{split}/ulm/ulm_000000_000019_gtFine_color.png", 255)
+    samples = gather_samples(Footage(frames="set"), Bundle.open(bundle).interface)
+    assert [x.rgb[-1].max() for x in samples.calibration + samples.check] == [0, 0]

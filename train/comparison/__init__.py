@@ -21,12 +21,13 @@ from ...runtime.files import (
     write_json,
 )
 from ...runtime.interrupts import terminate_as_interrupt
-from ...runtime.media.sources import open_source, sources_in
+from ...runtime.media.sources import sources_in
 from ...runtime.results.output_folders import OUTPUTS
 from ...runtime.workers import mapped
 from ..data import Names, open_data
 from ..data.labelled import BoxSet, MaskSet
 from ..evaluation import READERS, in_classes, open_model, scene_of
+from ..unlabelled import open_frames
 from .intervals import groups_of, verdict
 from .on_footage import disagreements
 from .pairs import Detectors, Pair, Segmenters
@@ -70,7 +71,7 @@ def compare(
         raise AdventrtError("--topic chooses among a bag's topics; give the bag with --frames")
     sources = sources_in(frames, topic) if frames else []
     for source in sources:  # before the minutes that scoring may take
-        open_source(source).close()
+        open_frames(source).close()
     profile = None if camera is None else Camera.open(camera)
     with terminate_as_interrupt(), ExitStack() as owner:
         folder = owner.enter_context(claimed(Path(out)) if out else new_folder(OUTPUTS, "compare"))

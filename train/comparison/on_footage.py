@@ -14,7 +14,7 @@ from ...runtime.console import progress
 from ...runtime.files import StrPath
 from ...runtime.frames import Frame, Rgb
 from ...runtime.media.addresses import shown
-from ...runtime.media.sources import open_source
+from ..unlabelled import open_frames
 from .pairs import Overlap, Pair
 
 _FRAMES_A_SECOND = 5
@@ -41,7 +41,7 @@ def _moment(frame: Frame, seconds: float) -> object:
 
 
 def _sampled(name: StrPath) -> Generator[Frame, None, None]:
-    source, last = open_source(name), None
+    source, last = open_frames(name), None
     with closing(source), progress("Comparing footage", source.expected_frames) as advance:
         for frame in source.frames(keep_yuv=True):
             if (moment := _moment(frame, 1 / _FRAMES_A_SECOND)) != last:

@@ -133,3 +133,11 @@ def test_the_command_exits_with_1_for_a_worse_bundle_and_needs_no_pytorch(bundle
     arguments = ["compare", bundle, tiny_bundle("worse", BLIND_TO_BLUE), "--data", data]
     done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True)
     assert done.returncode == 1 and b"worse" in done.stdout, done.stderr
+
+
+def test_a_labelled_set_as_footage_gives_its_images_and_not_its_masks(bundle, data):
+    Path("set/images").rename("set/JPEGImages")
+    Path("set/labels").rename("set/SegmentationClass")
+    worse = tiny_bundle("worse", BLIND_TO_BLUE)
+    footage = compare(bundle, worse, data=data, frames=data)["footage"]
+    assert footage["frames"] == 12 and footage["most"][0]["file"].endswith(".png")
