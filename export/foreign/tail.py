@@ -12,7 +12,7 @@ from ...cpp_ops.plans import Shape
 from ...runtime.bundle import OUTPUT
 from ...runtime.compute.backends.ort import open_session
 from ...runtime.errors import AdventrtError
-from ..graphs import Builder, attributes, clone, producers, tensor_shapes, tensor_types
+from ..graphs import Builder, attributes, clone, constants, producers, tensor_shapes, tensor_types
 from .scores import Kind, Layout, add_logits, layouts_of
 from .upsampling import Bilinear, as_bilinear
 
@@ -26,6 +26,19 @@ _MEANING_AFTER = {
 }
 _SAME_MEANING = {"Cast", "Flatten", "Identity", "Reshape", "Resize", "Squeeze", "Transpose"}
 _SAME_MEANING |= {"Unsqueeze"}
+_ARITHMETIC = {"Add", "Clip", "Concat", "Div", "Gather", "Max", "Mean", "Mul", "ReduceMean"}
+    "Add",
+    "Clip",
+    "Concat",
+    "Div",
+    "Gather",
+    "Max",
+    "Mean",
+    "Mul",
+    "ReduceMean",
+    "Slice",
+}
+_ARITHMETIC |= {"Slice", "Sub", "Sum"}
 _UNBOUNDED = {"Add", "BatchNormalization", "Conv", "ConvTranspose", "MatMul", "PRelu", "Relu"}
 
 
@@ -160,7 +173,8 @@ class Tail:
         session = open_session(model.SerializeToString())
         runs = [session.run(None, {model.graph.input[0].name: probe})[0] for probe in probes]
         values, maker = np.array(runs, np.float32), producers(model).get(name)
-        if maker is None or maker.op_type not in _UNBOUNDED:
+        squashed = _is_made_of_probabilities(name, model)
+        if squashed or maker is None or maker.op_type not in _UNBOUNDED:
             if self._channels == 1 and (values == values.round()).all():
                 return Kind.LABELS
             if values.min() >= 0 and values.max() <= 1:
@@ -171,12 +185,31 @@ class Tail:
                     return Kind.SOFTMAX
                 if self._channels == 1 and self._classes == 2:
                     return Kind.SIGMOID
+        if squashed:
+            raise AdventrtError(
+                "it has no logits to find: it scales or adds up its probabilities; "
+                "export it up to its logits, or to probabilities that add up to 1"
+            )
         if self._channels == 1 and self._classes != 2:
             raise AdventrtError(
                 f"it has one channel, which tells 2 classes apart, and --classes names "
                 f"{self._classes}; name the background and the foreground"
             )
         return Kind.LOGITS
+
+
+def _is_made_of_probabilities(name: str, model: ModelProto) -> bool:
+    """Whether only arithmetic lies between it and softmaxes or sigmoids, on every path."""
+    made_by, seen, waiting = producers(model), set(constants(model)), [name]
+    while waiting:
+        node = made_by.get(waiting.pop())
+        if node and node.op_type in ("Softmax", "Sigmoid"):
+            continue
+        if node is None or node.op_type not in _ARITHMETIC | _SAME_MEANING:
+            return False
+        waiting += [x for x in node.input if x and x not in seen]
+        seen.update(node.input)
+    return True
 
 
 def _outputs(nodes: list[NodeProto]) -> list[str]:

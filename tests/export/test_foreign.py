@@ -150,6 +150,12 @@ def test_probabilities_from_other_operators_are_not_taken_for_logits():
     assert 1 / (1 + np.exp(-logits[1])) == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_weighted_sum_of_probabilities_is_not_taken_for_logits():
+    halved = [SIGMOID, step("Mul", np.float32(0.5)), step("Add", "t2")]
+    logits, _ = logits_of(export(model_file(halved, channels=1), **STATED | {"classes": "a,b"}))
+    assert np.array_equal(logits.argmax(0), true_logits(channels=1).argmax(0))
+
+
 TO_NCHW, TO_FLOAT = step("Transpose", perm=[0, 3, 1, 2]), step("Cast", to=1)
 
 
@@ -255,6 +261,12 @@ def test_external_weights_a_file_of_classes_and_a_choice_of_outputs():
         ({"kind": "u1", "before": [TO_FLOAT]}, {}, "--mean 0 --std 1"),
         ({"after": [step("GlobalAveragePool"), step("Flatten")]}, {}, "no logits to find"),
         ({"after": [ARGMAX, step("Mul", 60)]}, {}, "no logits to find"),
+        ({"after": [SOFTMAX, step("Mul", np.float32(255))]}, {}, "scales or adds up"),
+        (
+            {"channels": 1, "after": [SIGMOID, step("Mul", np.float32(255))]},
+            {"classes": "a,b"},
+            "scales or adds up",
+        ),
         ({"after": [step("Gelu", domain="com.microsoft")]}, {}, "outside the ONNX"),
         (
             {"channels": 1, "after": [SIGMOID, step("Greater", np.float32(0.9))]},

@@ -187,5 +187,8 @@ class Wrapped(Network):
 
 
 def _are_probabilities(values: Tensor, channels: int) -> bool:
-    sum_to_one = channels == 1 or torch.allclose(values.sum(1), torch.ones(()), atol=1e-3)
-    return bool(sum_to_one and values.min() >= 0 and values.max() <= 1)
+    """Several channels may be scaled, or summed over views: each pixel still has the same total."""
+    if channels == 1:
+        return bool(values.min() >= 0 and values.max() <= 1)
+    totals = values.sum(1)
+    return bool(values.min() >= 0 and torch.allclose(totals, totals.mean(), rtol=1e-3))

@@ -114,6 +114,7 @@ def test_one_of_several_maps_is_named_and_never_guessed():
         (lambda x: x.mean((2, 3)), {}, "NxCxHxW"),
         (lambda x: "road", {}, "returns a str"),
         (lambda x: up(x.softmax(1), mode="nearest"), {}, "gives probabilities"),
+        (lambda x: x.softmax(1) + (2 * x).softmax(1), {}, "gives probabilities"),
         (lambda x: x.view(1, 3, 7, 7), {}, "fails on a batch of 1 at 64x48"),
     ],
 )
