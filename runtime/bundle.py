@@ -29,6 +29,8 @@ STARTER_FP16 = STARTER / "fp16"
 """The same model, checked and calibrated in FP16, which a GPU runs in its place."""
 BUNDLES = Path("bundles")
 _DEEPEST_MANIFEST = 16
+_CHOSEN_BACKENDS = ("onnxruntime", "openvino", "tensorrt")
+"""A manifest may not choose torch, whose program can hold code."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +164,7 @@ class Bundle:
                 "threshold": float(calibration["threshold"]),
                 "precision": str(calibration["precision"]),
             }
+        backend = content.get("backend")
         return cls(
             path=path,
             interface=interface,
@@ -170,7 +173,7 @@ class Bundle:
             sha256={**content["sha256"], ONNX: str(content["sha256"][ONNX])},
             precision=str(content["precision"]),
             target=str(content["target"]),
-            backend=str(content.get("backend", "")),
+            backend=backend if backend in _CHOSEN_BACKENDS else "",
             arch=str(content.get("arch", "")),
             notice=str(content["notice"]),
             receipt=dict(content["receipt"]),

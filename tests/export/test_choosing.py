@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +118,8 @@ def test_what_cannot_be_timed_or_checked_here_is_refused(bundle, monkeypatch):
             export(bundle, **options)
     assert not Path("bundles").exists()
     assert ("bf16", "openvino") not in auto(bundle)[1]
+
+
+def test_a_manifest_cannot_choose_the_back_end_whose_file_holds_code(bundle):
+    replace(Bundle.open(bundle), backend="torch").save_manifest()
+    assert Bundle.open(bundle).backend == ""
