@@ -13,6 +13,7 @@ from ..cpp_ops.plans import Shape
 from ..runtime.bundle import CORNER_ROWS, DETECT, Interface
 from ..runtime.compute.boxes import MIN_SCORE, NMS_IOU, Detections, anchor_scores, detect
 from ..runtime.frames import Logits
+from ..train.metrics import box_iou
 from .parity import Network
 from .samples import Sample
 
@@ -153,17 +154,9 @@ def _anchors_in_scene(output: Logits, scene: NDArray[np.bool_] | None) -> NDArra
     return shown if shown.any() else everywhere
 
 
-def _iou(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
-    """Of corners along the last axis."""
-    areas = sum((x[..., 2:] - x[..., :2]).prod(-1) for x in (first, second))
-    sides = np.minimum(first, second)[..., 2:] - np.maximum(first, second)[..., :2]
-    shared = sides.clip(0).prod(-1)
-    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
-
-
 def _matched(boxes: Detections, others: Detections) -> list[tuple[int, bool]]:
     """For each box that a user would see: its label, and whether `others` has it too."""
-    near = _iou(boxes.corners[:, None], others.corners) >= NMS_IOU
+    near = box_iou(boxes.corners[:, None], others.corners) >= NMS_IOU
     matched = (near & (boxes.labels[:, None] == others.labels)).any(1)
     visible = boxes.scores > MIN_SCORE
     return list(zip(boxes.labels[visible].tolist(), matched[visible].tolist(), strict=True))
@@ -174,6 +167,6 @@ def _anchor_errors(expected: Logits, found: Logits, boxes: Detections) -> NDArra
     scores, entropy = anchor_scores(expected[CORNER_ROWS:, 0])
     other_scores, other_entropy = anchor_scores(found[CORNER_ROWS:, 0])
     best = np.union1d(boxes.anchors, np.argsort(scores.max(0))[-_BEST_ANCHORS:])
-    overlaps = _iou(expected[:CORNER_ROWS, 0, best].T, found[:CORNER_ROWS, 0, best].T)
+    overlaps = box_iou(expected[:CORNER_ROWS, 0, best].T, found[:CORNER_ROWS, 0, best].T)
     score_errors = np.abs(scores - other_scores).max(0)
     return np.array([overlaps, score_errors[best], np.abs(entropy - other_entropy)[best]])

@@ -1,4 +1,4 @@
-"""Segmentation scores, added up over a set."""
+"""Measures of overlap and of ranking, and a segmenter's scores over a set."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -20,6 +20,14 @@ def auroc(positives: NDArray[np.int64], negatives: NDArray[np.int64]) -> float |
         return None
     below = np.cumsum(negatives) - negatives / 2
     return float(positives / positives.sum() @ below / negatives.sum())
+
+
+def box_iou(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Of corners along the last axis."""
+    areas = sum((x[..., 2:] - x[..., :2]).prod(-1) for x in (first, second))
+    sides = np.minimum(first, second)[..., 2:] - np.maximum(first, second)[..., :2]
+    shared = sides.clip(0).prod(-1)
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -18,7 +18,7 @@ from ...runtime.frames import Box, Rgb
 from ..box_metrics import BoxScores
 from ..data.labelled import IGNORE, OBJECT, Boxes, Mask
 from ..evaluation import Model, Scene, boxes_in
-from ..metrics import confusion_of
+from ..metrics import box_iou, confusion_of
 from . import pictures
 
 Answer = TypeVar("Answer")
@@ -202,18 +202,12 @@ def _shown(boxes: list[Box]) -> list[Box]:
     return [box for box in boxes if box.score > MIN_SCORE]
 
 
-def _iou(first: Box, second: Box) -> float:
-    corners = np.array([first.xyxy, second.xyxy])
-    shared = np.prod((corners[:, 2:].min(0) - corners[:, :2].max(0)).clip(0))
-    return float(shared / max((corners[:, 2:] - corners[:, :2]).prod(1).sum() - shared, 1e-9))
-
-
 def _unmatched(first: list[Box], second: list[Box]) -> tuple[list[Box], list[Box]]:
     """Of the boxes that are shown, those with no like in the other list."""
     lone, left = [], _shown(second)
     for box in _shown(first):
         alike = [other for other in left if other.label == box.label]
-        overlaps = [_iou(box, other) for other in alike]
+        overlaps = [float(box_iou(np.array(box.xyxy), np.array(other.xyxy))) for other in alike]
         if overlaps and max(overlaps) >= _SAME_BOX_IOU:
             left.remove(alike[int(np.argmax(overlaps))])
         else:
