@@ -27,17 +27,6 @@ _MEANING_AFTER = {
 _SAME_MEANING = {"Cast", "Flatten", "Identity", "Reshape", "Resize", "Squeeze", "Transpose"}
 _SAME_MEANING |= {"Unsqueeze"}
 _ARITHMETIC = {"Add", "Clip", "Concat", "Div", "Gather", "Max", "Mean", "Mul", "ReduceMean"}
-    "Add",
-    "Clip",
-    "Concat",
-    "Div",
-    "Gather",
-    "Max",
-    "Mean",
-    "Mul",
-    "ReduceMean",
-    "Slice",
-}
 _ARITHMETIC |= {"Slice", "Sub", "Sum"}
 _UNBOUNDED = {"Add", "BatchNormalization", "Conv", "ConvTranspose", "MatMul", "PRelu", "Relu"}
 
