@@ -18,7 +18,7 @@ from adventrt.train.data.checking import count_labels
 from adventrt.train.data.footage import Picture
 from adventrt.train.guide import label
 from adventrt.train.guide.encoder import Encoder
-from adventrt.train.guide.from_model import ClassMeans
+from adventrt.train.guide.from_model import ClassMeans, say_of
 from adventrt.train.guide.from_source import FromSource, _covering
 
 SIZE = Size(128, 64)
@@ -98,6 +98,13 @@ def test_class_means_mend_a_model_s_mistakes_and_invent_no_class(seed):
     beliefs = means.beliefs(features.T.reshape(16, 30, 30), (30, 30))
     assert (beliefs.argmax(0).flatten() == truth).float().mean() > 0.97
     assert not beliefs[3].any()
+
+
+@given(st.integers(0, 10**6), st.integers(0, 10**6))
+def test_the_features_have_a_say_only_where_the_model_s_errors_explain_most_disputes(a, b):
+    few, many = sorted((a, b))
+    assert say_of(few, 4 * many) == 0 <= say_of(few, 1000) <= say_of(many, 1000) < 1
+    assert say_of(many + 1, 2 * many) > 0.5
 
 
 def test_a_guide_that_cannot_be_had_leaves_an_earlier_run_alone(streets, tiny_guide):

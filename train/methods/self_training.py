@@ -15,6 +15,12 @@ _MASK_BLOCKS = 8  # along a view's shorter side, as 64 pixels are of 512
 _MASKED_SHARE = 0.7
 
 
+def _divergence(step: Step) -> Tensor:
+    predicted = without(step.target[0], step.untaught)
+    divergence = F.kl_div(predicted, step.taught, reduction="none", log_target=True)
+    return step.mean_inside(divergence.sum(1))
+
+
 class PseudoLabels(Term):
     """The baseline that MinEnt softens: cross-entropy against the network's confident argmax."""
 
@@ -38,7 +44,15 @@ class TaughtLabels(Term):
 
 
 class GuidedLabels(TaughtLabels):
+    """With no source, the guide's doubts are learnt too: nothing else holds the network."""
+
     needs = Needs.GUIDE | Needs.PIXELS
+
+    def loss(self, step: Step) -> Tensor:
+        if step.batch.source.numel():
+            return super().loss(step)
+        step.metrics["taught_loss"] = loss = _divergence(step)
+        return loss
 
     @classmethod
     def check(cls, config: TrainConfig, names: tuple[str, ...]) -> None:
@@ -89,7 +103,5 @@ class Distillation(Term):
     needs = Needs.NAMED_TEACHER | Needs.PIXELS
 
     def loss(self, step: Step) -> Tensor:
-        predicted = without(step.target[0], step.untaught)
-        divergence = F.kl_div(predicted, step.taught, reduction="none", log_target=True)
-        step.metrics["distillation_loss"] = loss = step.mean_inside(divergence.sum(1))
+        step.metrics["distillation_loss"] = loss = _divergence(step)
         return loss
