@@ -63,8 +63,9 @@ def _asked_for(request: Request, device: str) -> Variant:
         if not kept:
             check_bf16()
         return Variant(precision, "any", OPENVINO)
-    if kept and kept.backend in (ONNXRUNTIME, OPENVINO):
-        return Variant(precision, kept.target, kept.backend)
+    own = request.bundle
+    if own and own.precision == precision and own.backend in (ONNXRUNTIME, OPENVINO):
+        return Variant(precision, own.target, own.backend)
     target = "cpu" if precision == "int8" else "any"
     return Variant(precision, kept.target if kept else target, ONNXRUNTIME, recorded=False)
 

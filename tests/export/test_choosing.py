@@ -123,3 +123,12 @@ def test_what_cannot_be_timed_or_checked_here_is_refused(bundle, monkeypatch):
 def test_a_manifest_cannot_choose_the_back_end_whose_file_holds_code(bundle):
     replace(Bundle.open(bundle), backend="torch").save_manifest()
     assert Bundle.open(bundle).backend == ""
+
+
+def test_fitting_a_temperature_keeps_the_chosen_back_end(bundle):
+    replace(Bundle.open(bundle), backend="openvino").save_manifest()
+    for folder, picture in (("images", BARS), ("labels", BARS.argmax(2).astype("u1"))):
+        Path("set", folder).mkdir(parents=True)
+        Image.fromarray(picture).save(f"set/{folder}/0.png")
+    Path("set/classes.txt").write_text("red\ngreen\nblue\n")
+    assert export(bundle, labelled="set")["backend"] == "openvino"
