@@ -88,7 +88,11 @@ def rebuild(bundle: Bundle, arch: str = "") -> tuple[Network, str]:
     if not (arch := bundle.arch or arch or known):
         raise refusal("it does not record its architecture", name_it)
 
-    network = build_network(arch, len(interface.classes), interface.task).eval()
+    try:
+        network = build_network(arch, len(interface.classes), interface.task).eval()
+    except AdventrtError as error:
+        cure = "check --arch and timm's version, or use it as --teacher"
+        raise refusal(f"{arch} cannot be built here", cure) from error
     generator = torch.Generator().manual_seed(0)
     coarse = 255 * torch.rand(1, 3, 6, 8, generator=generator)
     rgb = nn.functional.interpolate(coarse, interface.input_size.shape, mode="bilinear").round()

@@ -162,3 +162,11 @@ def test_a_detector_s_graph_teaches_the_boxes_that_its_network_would(images):
     for shape in ((40, 50), (100, 150)):
         views = torch.zeros(1, 3, *shape)
         assert [x.shape for x in graph(views)] == [x.shape for x in network(views)]
+
+
+def test_a_bundle_teaches_though_this_timm_lacks_its_encoder(images):
+    bundle = Bundle.open(export("starter")["bundle"])
+    replace(bundle, arch="timm/of_a_later_release").save_manifest()
+    rgb = read_rgb(images[0])
+    logits = load_teacher(bundle.path).logits(rgb)
+    np.testing.assert_allclose(logits, logits_of("starter", rgb), atol=2e-3)
