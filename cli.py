@@ -185,9 +185,11 @@ def _is_set(value: object) -> bool:
 
 
 def command(
-    name: str, kind: type[click.Command] = click.Command
+    name: str, *examples: str, kind: type[click.Command] = click.Command
 ) -> Callable[[Callable[..., Report]], click.Command]:
     """Register a function that returns a report. It is given only the options that were set."""
+    lines = (f"  adventrt {name} {example}".rstrip() for example in examples)
+    epilog = "\n".join(["\b", "Examples:", *lines])  # click rewraps a paragraph that lacks the \b
 
     def register(function: Callable[..., Report]) -> click.Command:
         @functools.wraps(function)
@@ -208,13 +210,20 @@ def command(
                 sys.exit(INTERRUPTED)
 
         json_option = option("--json", "as_json", is_flag=True, help="Report as JSON.")
-        registered: click.Command = json_option(main.command(name, cls=kind)(run))
+        registered: click.Command = json_option(main.command(name, cls=kind, epilog=epilog)(run))
         return registered
 
     return register
 
 
-@command("train", _TakesLists)
+@command(
+    "train",
+    "--source labelled/ --target fog.mp4 --val labelled-fog/",
+    "--init starter --target fog.mp4",
+    "--task detect --source boxes/ --target fog.mp4",
+    "--resume runs/mine",
+    kind=_TakesLists,
+)
 @option(
     "--source",
     metavar="DATA...",
@@ -261,7 +270,7 @@ def train_command(**options: Any) -> Report:
     return train(**options)
 
 
-@command("eval")
+@command("eval", "runs/mine --data val/ --plot scores.png", "starter --data val/ --only 'night*'")
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
 @data_option
 @only_option
@@ -281,7 +290,11 @@ def eval_command(models: tuple[str, ...] = (), **options: Any) -> Report:
     return evaluate(*models, **options)
 
 
-@command("compare")
+@command(
+    "compare",
+    "bundles/released runs/mine --data val/",
+    "bundles/released runs/mine --data val/ --frames drive.mp4",
+)
 @click.argument("old")
 @click.argument("new")
 @data_option
@@ -302,7 +315,12 @@ def compare_command(old: str, new: str, **options: Any) -> Report:
     return compare(old, new, **options)
 
 
-@command("export")
+@command(
+    "export",
+    "runs/mine --trt --frames drive.mp4",
+    "runs/mine --precision auto --frames drive.mp4",
+    "theirs.onnx --classes other,road --mean 0 --std 255",
+)
 @click.argument("models", nargs=-1, metavar="[MODEL]...")
 @option("--out", metavar="BUNDLE", help="Default: a new folder under bundles/.")
 @option("--trt", is_flag=True, help="Lay the graph out for TensorRT and build an engine.")
@@ -343,7 +361,13 @@ def export_command(models: tuple[str, ...] = (), **options: Any) -> Report:
     return export(*models, **options)
 
 
-@command("infer")
+@command(
+    "infer",
+    "drive.mp4",
+    "drives/ --model bundles/mine --save labels,report",
+    "drive.mcap --topic /front/image --camera front.toml --smooth",
+    "/dev/video0 --segment 60 --show",
+)
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @model_option
 @detector_option
@@ -395,7 +419,7 @@ def infer_command(sources: tuple[str, ...], jsonl: bool = False, **options: Any)
     return infer(*sources, jsonl=sys.stdout if jsonl else None, **options)
 
 
-@command("mine")
+@command("mine", "outputs/drive --top 200 --out to-label", "outputs/batch --format cvat")
 @click.argument("results", nargs=-1, required=True, metavar="INFER_OUT...")
 @option("--top", type=click.IntRange(1), help="How many frames. Default: 100.")
 @option(
@@ -413,7 +437,7 @@ def mine_command(results: tuple[str, ...], **options: Any) -> Report:
     return mine(*results, **options)
 
 
-@command("bench")
+@command("bench", "", "drive.mp4 --model bundles/mine --backend openvino")
 @click.argument("source", required=False)
 @model_option
 @detector_option
@@ -428,7 +452,7 @@ def bench_command(**options: Any) -> Report:
     return bench(**options)
 
 
-@command("doctor")
+@command("doctor", "", "--json")
 def doctor_command() -> Report:
     """Say what works on this machine, and how to fix what does not."""
     from adventrt.runtime.commands.doctor import doctor
@@ -436,7 +460,7 @@ def doctor_command() -> Report:
     return doctor()
 
 
-@command("demo")
+@command("demo", "", "--steps 100 --out first-try")
 @option("--out", metavar="DIR", help="Default: a new folder, demo/.")
 @option("--steps", type=click.IntRange(1), help="Training steps.")
 @device_option

@@ -1,3 +1,4 @@
+import gc
 import json
 import multiprocessing
 import shutil
@@ -151,6 +152,7 @@ def test_a_predictor_that_has_streamed_works_in_a_forked_child(bundle, clip, bac
 
     with Predictor(bundle, device="cpu", backend=backend, threads=2) as predictor:
         expected = [result.mean_entropy for result in predictor.stream(clip)]
+        gc.collect()  # or the child would free other tests' decoders, whose threads it lacks
         child = multiprocessing.get_context("fork").Process(target=again, daemon=True)
         child.start()
         child.join(60)
