@@ -126,7 +126,7 @@ class _Commands(click.Group):
 
 
 class _TakesLists(click.Command):
-    """A bare word goes to the --source or --target before it, so a shell's glob works there."""
+    """A bare word goes to a --source or --target just before it, so a shell's glob works there."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [x for x in self.params if isinstance(x, click.Option)]
@@ -134,8 +134,9 @@ class _TakesLists(click.Command):
         spelled_out: list[str] = []
         owner, words = None, iter(args)
         for word in words:
-            if (name := word.partition("=")[0]) in ("--source", "--target"):
-                owner = name
+            if word.startswith("-"):
+                name = word.partition("=")[0]
+                owner = name if name in ("--source", "--target") else None
             if word in with_value:
                 spelled_out += [word, *islice(words, 1)]
             elif word.startswith("-"):
@@ -143,7 +144,9 @@ class _TakesLists(click.Command):
             elif owner:
                 spelled_out += [owner, word]
             else:
-                raise click.UsageError(f"unexpected {word!r}; put --source or --target first", ctx)
+                raise click.UsageError(
+                    f"unexpected {word!r}; only --source and --target take several", ctx
+                )
         return super().parse_args(ctx, spelled_out)
 
 

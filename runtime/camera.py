@@ -12,7 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..cpp_ops.plans import Shape, View, Window
 from .errors import AdventrtError, reason
@@ -20,7 +20,7 @@ from .files import StrPath
 from .frames import check_frame_size, is_same_view
 
 _KEYS = ("mask", "crop")
-_BLACK = 128  # levels below this, so that a brush's soft edge falls at its middle
+_MOST_GREY = 0.2  # of a mask's pixels, which leaves room for a brush's soft edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Camera:
         if self.mask is not None and not is_same_view(self.mask.shape, frame):
             raise AdventrtError(
                 f"{self.path} has a mask of {self.mask.shape[1]}x{self.mask.shape[0]}, and a frame "
-                f"is {width}x{height}; draw the mask over a whole frame of this camera"
+                f"is {width}x{height}; give the mask the shape of a whole frame of this camera"
             )
         return self.crop or Window.whole(frame)
 
@@ -132,6 +132,7 @@ def _read_mask(path: Path, name: object) -> NDArray[np.bool_]:
     try:
         with Image.open(file) as image:
             check_frame_size(*image.size, file)
+            ImageOps.exif_transpose(image, in_place=True)
             # An editor saves what was never painted as transparent, over any colour.
             paper = Image.new("RGBA", image.size, "white")
             flat = Image.alpha_composite(paper, image.convert("RGBA"))
@@ -141,8 +142,13 @@ def _read_mask(path: Path, name: object) -> NDArray[np.bool_]:
             "give a PNG that is black where there is no scene"
         ) from error
     levels = np.asarray(flat)[..., :3].max(2)
-    # A program may have written 0 and 1, so black is judged against the brightest level.
-    scene = np.asarray(levels.astype(int) * 255 >= _BLACK * max(int(levels.max()), 1))
+    whiteness = levels / max(int(levels.max()), 1)  # a program may have written 0 and 1
+    if ((whiteness > 0.1) & (whiteness < 0.9)).mean() > _MOST_GREY:
+        raise AdventrtError(
+            f"{path}: its mask {file} has many shades, as a photo does, so its shadows would hide "
+            "the scene; paint the scene white, and the rest black"
+        )
+    scene = np.asarray(whiteness >= 0.5)
     if scene.all() or not scene.any():
         raise AdventrtError(
             f"{path}: its mask {file} is of one shade; paint it black where there is no scene, "

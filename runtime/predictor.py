@@ -169,7 +169,8 @@ class Predictor:
         """`rgb` is HxWx3 uint8: a NumPy array, or on a GPU a torch, CuPy or PyCUDA array too.
 
         `time` is the frame's, in seconds. By default it is the time since the first call, which
-        suits a camera's callback. Give it for recorded frames, as the shift alarm goes by it.
+        suits a camera's callback. Give it for recorded frames: the shift alarm goes by it, and a
+        pause of over a second ends the history of `smooth` and `every`.
         """
         now = monotonic()
         if self._first_call is None:

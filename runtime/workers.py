@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from typing import TypeVar
 
 from ..cpp_ops.cpu import usable_cores
+from .errors import AdventrtError
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -20,7 +21,7 @@ class Workers:
     """First come, first served, and no stream may queue more than its share."""
 
     def __init__(self, count: int) -> None:
-        self._count = count
+        self._count, self._closed = count, False
         self._start()
 
     def _start(self) -> None:
@@ -41,13 +42,18 @@ class Workers:
         finally:
             self._streams.discard(token)
 
+    def _submit(self, work: Callable[[Item], Output], item: Item) -> Future[Output]:
+        if self._closed:
+            raise AdventrtError("this predictor is closed")
+        return self._pool.submit(work, item)
+
     def one_by_one(
         self, items: Iterable[Item], work: Callable[[Item], Output]
     ) -> Generator[Output, None, None]:
         """`map(work, items)` with nothing read ahead, so that no item grows old in a queue."""
         with self._joined():
             for item in items:
-                yield self._pool.submit(work, item).result()
+                yield self._submit(work, item).result()
 
     def overlapped(
         self, items: Iterable[Item], work: Callable[[Item], Output]
@@ -81,7 +87,7 @@ class Workers:
                         changed.wait_for(has_room)
                         if stopping.is_set():
                             return
-                        future = self._pool.submit(counted, item)
+                        future = self._submit(counted, item)
                         unfinished += 1
                     pending.put(future)
                 pending.put(None)
@@ -107,6 +113,7 @@ class Workers:
 
     def close(self) -> None:
         """The garbage collector may call this from a worker, which cannot wait for itself."""
+        self._closed = True
         if self._process == os.getpid():
             self._pool.shutdown(wait=not threading.current_thread().name.startswith(_NAME))
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from making import ROOT, cli, tiny_bundle
 
@@ -84,3 +85,39 @@ def test_help_loads_no_heavy_library():
 def test_without_the_install_the_script_says_what_to_do():
     done = subprocess.run([sys.executable, "-S", ROOT / "cli.py"], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "make setup" in done.stderr
+
+
+def parsed(name, line):
+    from adventrt.cli import main
+
+    return main.commands[name].make_context(name, line.split()).params
+
+
+@pytest.mark.parametrize(
+    "line", ["--source a b --target c d", "--source a --target=c d --steps 1 --source b"]
+)
+def test_sources_and_targets_add_up(line):
+    found = parsed("train", line)
+    assert (found["source"], found["target"]) == (("a", "b"), ("c", "d"))
+
+
+@pytest.mark.parametrize("line", ["--source a --val b c", "--val a --val b", "a --source b"])
+def test_a_value_that_would_be_lost_or_misplaced_is_refused(line):
+    with pytest.raises(click.UsageError):
+        parsed("train", line)
+
+
+def test_repeated_kinds_to_save_add_up(bundle, clip):
+    cli("infer", clip, "--model", bundle, "--save", "labels", "--save", "entropy", "--out", "out")
+    assert Path("out/labels").is_dir() and Path("out/entropy").is_dir()
+
+
+@pytest.mark.parametrize("words", ["infer --patience {}", "infer x --port={}", "doctor {}", "{}"])
+def test_a_usage_error_shows_no_password(words):
+    done = cli(*words.format("rtsp://admin:hunter2@127.0.0.1:1/front").split())
+    assert done.returncode == 2 and "127.0.0.1" in done.stderr and "hunter2" not in done.stderr
+
+
+def test_terminal_escapes_in_a_name_are_spelled_out():
+    done = cli("infer", "\x1b]0;title\x07.mp4")
+    assert "\\x1b]0;title" in done.stderr and "\x1b" not in done.stderr

@@ -78,6 +78,7 @@ def test_a_mask_is_read_however_it_was_saved(drawn):
         ("crop = [0, 0, 1920, 900]", "reaches past a frame of 192x128"),
         ('mask = "missing.png"', "missing.png is not a readable image"),
         ('mask = "square.png"', "mask of 64x64"),
+        ('mask = "painted.png"', "as a photo does"),
         ('mask = "white.png"', "of one shade"),
         ('mask = "camera.png"\ncrop = [40, 100, 150, 128]', "leaves no scene"),
         ("crop = " + "[" * 5000, "not a camera's profile"),
@@ -87,6 +88,7 @@ def test_a_wrong_profile_is_named(bundle, text, message):
     camera_file(scene=SCENE).write_text(text)
     Image.fromarray(np.eye(64, dtype=bool)).save("square.png")
     Image.fromarray(np.ones_like(SCENE)).save("white.png")
+    Image.fromarray(FRAME * SCENE[..., None]).save("painted.png")
     with pytest.raises(AdventrtError, match=message):
         predict(bundle, FRAME, camera="camera.toml")
 
@@ -102,3 +104,10 @@ def test_each_source_takes_the_profile_that_names_it_or_else_the_unnamed_one():
         cameras_for("side.mp4=front.toml", sources)
     with pytest.raises(AdventrtError, match="SOURCE=FILE"):
         cameras_for(["front.toml", "any.toml"], sources)
+
+
+def test_a_mask_is_turned_by_its_exif_tag_as_a_frame_is():
+    camera, tags = camera_file(scene=SCENE), Image.Exif()
+    tags[274] = 3
+    Image.fromarray(SCENE[::-1, ::-1]).save("camera.png", exif=tags)
+    np.testing.assert_array_equal(Camera.open(camera).scene(SCENE.shape), SCENE)

@@ -167,3 +167,10 @@ def test_unknown_refuses_a_threshold_that_was_fitted_in_another_precision():
     edit_manifest(precision="int8")
     with pytest.raises(AdventrtError, match=r"fitted in fp32, and bundle runs in int8"):
         Predictor("bundle", device="cpu", unknown=True)
+
+
+def test_a_stream_that_outlives_its_predictor_says_so(bundle, long_clip):
+    with Predictor(bundle, device="cpu") as predictor:
+        next(results := predictor.stream(long_clip))
+    with pytest.raises(AdventrtError, match="closed"):
+        list(results)
