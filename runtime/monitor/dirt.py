@@ -76,7 +76,7 @@ class _Stretch:
 
     def moves_outside(self, mask: Mask) -> bool:
         """Whether the camera is under way. Passing traffic moves less of the picture."""
-        textured = self.in_scene(_above(self._spread, 2 * _PLAIN) & ~mask)
+        textured = self.in_scene(cv2.subtract(_above(self._spread, 2 * _PLAIN), mask))
         return _share(_above(self.change, _MOVED), textured) > _SCENE_MOVES
 
     def patches(self) -> Iterator["_Patch"]:
@@ -126,7 +126,7 @@ class _Patch:
     @cached_property
     def _ring(self) -> Mask:
         """The scene just beyond its soft rim."""
-        return self.stretch.in_scene(cv2.dilate(self.mask, _RING) & ~self._with_rim)
+        return self.stretch.in_scene(cv2.subtract(cv2.dilate(self.mask, _RING), self._with_rim))
 
     @cached_property
     def _colour(self) -> Any:

@@ -21,6 +21,7 @@ from .turning import STORED, UPRIGHT
 LAYOUTS: tuple[Layout, ...] = (  # the first that fits is taken
     *PUBLIC_SETS,
     DataYaml("Ultralytics"),
+    Folders("images and labels", "images", "labels", masks_only=True),
     Folders("images and masks", "images", "masks"),
     Folders("images and labels", "images", "labels"),
     Folders("images and annotations", "images", "annotations"),

@@ -4,6 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from label_files import IDS, PHOTO, put, stems
 
@@ -159,3 +160,14 @@ def test_a_zip_stays_in_its_folder_and_a_changed_or_damaged_one_is_noticed():
     Path("set.zip").write_bytes(Path("set.zip").read_bytes()[:-30])
     with pytest.raises(AdventrtError, match=r"set\.zip could not be unpacked"):
         open_masks("set.zip")
+
+
+def test_a_drive_whose_name_sounds_like_a_split_does_not_stand_for_the_others():
+    drives = put({"monday/a.jpg": PHOTO, "train_station/b.jpg": PHOTO}, "drives")
+    assert target_images(drives) is None
+
+
+def test_masks_in_labels_come_before_a_folder_called_masks():
+    ones = np.ones(PHOTO.shape[:2], np.uint8)
+    files = {"images/a.jpg": PHOTO, "labels/a.png": ones, "masks/a.png": 0 * ones}
+    assert open_masks(put(files | {"classes.txt": "sky\nroad"}, "both")).read(0)[1].all()

@@ -49,6 +49,8 @@ class Folders:
     images: str
     labels: str
     """A leading `*` stands for each split's folder."""
+    masks_only: bool = False
+    """Whether it fits only if `labels` holds masks, and not boxes or polygons."""
 
     def sign(self, task: str) -> str | None:
         if self.images == ".":
@@ -59,8 +61,13 @@ class Folders:
         return f"{self.images}/ with {self.labels}/"
 
     def find(self, request: Request) -> Listing | None:
+        if self.masks_only and request.task == DETECT:
+            return None
         pairs = [pair for home in self._homes(request) for pair in _paired(home, request.task)]
-        if not any(pair.labels for pair in pairs) and not self._only_splits(request, pairs):
+        kinds = {pair.labels.suffix.lower() for pair in pairs if pair.labels}
+        if self.masks_only:
+            kinds.intersection_update(MASK_SUFFIXES)
+        if not kinds and not self._only_splits(request, pairs):
             return None
         lists = self._lists(request)
         by_folder = defaultdict(list)
@@ -90,10 +97,13 @@ class Folders:
         homes = [(images, labels) for images, labels in homes if images.is_dir()]
         return homes if any(labels.is_dir() for _, labels in homes) else []
 
-    def _only_splits(self, request: Request, pairs: Iterable[Pair]) -> bool:
-        """Whether this is a target with no labels, whose images are split all the same."""
+    def _only_splits(self, request: Request, pairs: Collection[Pair]) -> bool:
+        """Whether this is a target with no labels, whose images are split all the same.
+
+        Every image must be in a split, or a drive called train_station would stand for them all.
+        """
         is_bare = request.task is None and self.images == "."
-        return is_bare and any(self._part_of(pair, request.root) for pair in pairs)
+        return is_bare and bool(pairs) and all(self._part_of(x, request.root) for x in pairs)
 
     def _part_of(self, pair: Pair, root: Path) -> str:
         folders = pair.image.parent.parts[len(root.parts) :]
