@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -95,7 +96,7 @@ def _one_safe_line(message: object, words: list[str]) -> str:
     from adventrt.runtime.console import printable
     from adventrt.runtime.media.addresses import without_secrets
 
-    typed = [*words, *(word.partition("=")[2] for word in words if word.startswith("--"))]
+    typed = [re.sub(r"^--[\w-]+=", "", word) for word in words]
     quoted = [repr(word)[1:-1] for word in typed]
     return printable(" ".join(without_secrets(str(message), typed + quoted).splitlines()))
 
