@@ -88,8 +88,8 @@ def new_run(path: Path, config: TrainConfig, inputs: Inputs, first: Checkpoint |
         )
     if kept:
         log.info(
-            f"Keeping {', '.join(kept)} from --init's model, as the labels have none; "
-            "set `keep_classes = false` in a recipe to drop them"
+            f"Keeping {', '.join(kept)} from --init's model, as the labels have none. The source "
+            "or the target must show them; `keep_classes = false` in a recipe drops them"
         )
     notices = dict.fromkeys(model.notice for model in (first, teacher) if model and model.notice)
     module = first.module if first else None

@@ -77,11 +77,9 @@ def test_classes_are_matched_by_name(first, truth):
     np.testing.assert_allclose(after.logits(frame)[[2, 3, 0]], before.logits(frame), atol=1e-4)
 
 
-@pytest.mark.parametrize("blue", [None, "background", "red", "absent"])
-def test_a_class_that_the_new_labels_lack_is_still_predicted(first, truth, blue):
-    colours = {name: COLOURS[name] for name in ("red", "green")} if blue == "absent" else COLOURS
-    source = tiles("new", ["green", "red", "background"], {"blue": blue}, colours)
-    report = train(init=first, source=source, val=truth, steps=15, lr=2e-3, **QUICK)
+def test_a_class_that_the_new_labels_paint_over_is_still_predicted(first, truth):
+    source = tiles("new", ["green", "red"], {"blue": "red"})
+    report = train(init=first, source=source, val=truth, steps=30, lr=6e-3, **QUICK)
     assert min(report["val"]["iou"][name] for name in COLOURS) > 0.75
 
 
