@@ -2,14 +2,17 @@
 
 import logging
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
 
 log = logging.getLogger("adventrt")
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -26,9 +29,29 @@ def _make_printable(record: logging.LogRecord) -> bool:
 log.addFilter(_make_printable)  # on the logger, as a calling program's handlers print too
 
 
-class _Handler(logging.Handler):
+@cache
+def _console() -> "Console":
+    """Only a terminal needs it, and its import is a twentieth of a short run."""
+    from rich.console import Console
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _on_a_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def shows_bars() -> bool:
+    return _on_a_terminal() and log.isEnabledFor(logging.INFO)
+
+
+class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
     def emit(self, record: logging.LogRecord) -> None:
-        _console.print(record.getMessage())
+        if _on_a_terminal():
+            _console().print(record.getMessage())  # above the bars
+        else:
+            self.stream = sys.stderr
+            super().emit(record)
 
 
 def show_messages() -> None:
@@ -37,24 +60,33 @@ def show_messages() -> None:
     log.setLevel(logging.INFO)
 
 
-def progress_display() -> Progress:
+def progress_display() -> "Progress":
+    from rich.progress import MofNCompleteColumn, Progress, TextColumn
+
     return Progress(
         TextColumn("{task.description}", markup=False),
         *Progress.get_default_columns()[1:],
         MofNCompleteColumn(),
-        console=_console,
+        console=_console(),
         transient=True,
         refresh_per_second=4,
         redirect_stdout=False,
-        disable=not (_console.is_terminal and log.isEnabledFor(logging.INFO)),
+        disable=not shows_bars(),
     )
+
+
+def _advance_no_bar() -> None:
+    pass
 
 
 @contextmanager
 def progress(
-    description: str, total: int | None, done: int = 0, display: Progress | None = None
+    description: str, total: int | None, done: int = 0, display: "Progress | None" = None
 ) -> Iterator[Callable[[], None]]:
     """Show a bar, and yield the function that advances it by one. Threads share a `display`."""
+    if not shows_bars():
+        yield _advance_no_bar
+        return
     with nullcontext(display) if display else progress_display() as bars:
         task = bars.add_task(printable(description), total=total, completed=done)
         try:

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from ..compute.hot_path import Sink
-from ..console import log, progress_display
+from ..console import log, progress_display, shows_bars
 from ..errors import AdventrtError
 from ..interrupts import deferred_interrupts
 from ..media.addresses import is_live
@@ -47,7 +47,7 @@ def record_here(jobs: Sequence[Job], settings: ModelSettings, options: Options) 
             return interrupted() or (lines is not None and lines.has_ended)
 
         viewers = _viewers(jobs, lines, options, owner)
-        display = owner.enter_context(progress_display())
+        display = owner.enter_context(progress_display()) if shows_bars() else None
         recorder = Recorder(predictor, options, codecs, stop, display)
         if options.batch:
             _record_batch(recorder, jobs, viewers)

@@ -12,7 +12,6 @@ from ..console import log
 from ..errors import AdventrtError
 from .backends import BACKENDS, DEFAULT_ON_CPU, load_backend
 from .cpu_stages import CpuStages
-from .gpu_stages import GpuStages
 from .stages import Stages
 
 
@@ -90,6 +89,8 @@ def _close_unless_forked(owned: ExitStack, process: int) -> None:
 def _on_gpu(
     bundles: dict[str, Bundle], device: Device, backend: str, owner: ExitStack
 ) -> Placement:
+    from .gpu_stages import GpuStages
+
     bundles = {
         task: Bundle.open(STARTER_FP16) if bundle.path == STARTER else bundle
         for task, bundle in bundles.items()

@@ -5,8 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from time import perf_counter
-
-from rich.progress import Progress
+from typing import TYPE_CHECKING
 
 from ...cpp_ops.device import DeviceError
 from ..bundle import SEGMENT
@@ -30,6 +29,9 @@ from .options import Options
 from .segments import Segments
 from .sinks import kinds_in
 from .summary_file import RunningSummary, Summary
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Recorder:
     options: Options
     codecs: Codecs = SOFTWARE
     stop: Callable[[], bool] | None = None
-    display: Progress | None = None
+    display: "Progress | None" = None
 
     def record(self, job: Job, viewers: Sequence[Sink[Encoded]] = ()) -> None:
         """Replace the results in the job's folder. Its summary stays true even if this raises.
