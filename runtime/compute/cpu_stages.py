@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 
 import numpy as np
@@ -44,7 +44,8 @@ class _Networks:
     by_task: dict[str, CpuNetwork]
     threads: int
     """For each frame's kernels."""
-    callers: threading.Semaphore
+    callers: AbstractContextManager[object]
+    """Held while a network runs, so that a stream with many workers keeps to its threads."""
 
 
 # Those that a forked child inherited. Freeing one would wait for threads that the child lacks.
@@ -93,7 +94,10 @@ class CpuStages:
     ) -> AbstractContextManager["CpuWork"]:
         if hasattr(frame.image, "__cuda_array_interface__"):
             raise AdventrtError("the frame is on a GPU and the predictor is not; use device='cuda'")
-        return nullcontext(CpuWork(frame, request, {**self._bundles}, self._networks(alone)))
+        networks = self._networks(alone)
+        if alone:  # the caller brought its own thread, as each of `mine`'s does
+            networks = replace(networks, callers=nullcontext())
+        return nullcontext(CpuWork(frame, request, self._bundles, networks))
 
     def memory(self) -> AbstractContextManager[_Memory]:
         return nullcontext(_Memory())
@@ -106,7 +110,7 @@ class CpuStages:
 
 class CpuWork:
     def __init__(
-        self, frame: Frame, request: Request, bundles: dict[str, Bundle], networks: _Networks
+        self, frame: Frame, request: Request, bundles: Mapping[str, Bundle], networks: _Networks
     ) -> None:
         self._frame, self._request, self._bundles = frame, request, bundles
         self._networks, self._threads = networks, networks.threads

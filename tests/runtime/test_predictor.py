@@ -15,6 +15,7 @@ from adventrt.cpp_ops import entropy_map
 from adventrt.cpp_ops.device import has_driver
 from adventrt.runtime import AdventrtError, Predictor
 from adventrt.runtime.bundle import STARTER
+from adventrt.runtime.compute.backends import ort
 
 
 def flat(channel, shape=(50, 70)):
@@ -174,3 +175,21 @@ def test_a_stream_that_outlives_its_predictor_says_so(bundle, long_clip):
         next(results := predictor.stream(long_clip))
     with pytest.raises(AdventrtError, match="closed"):
         list(results)
+
+
+def test_callers_of_a_one_thread_predictor_run_the_network_at_once(bundle, monkeypatch):
+    both, original = threading.Barrier(2, timeout=20), ort.on_cpu
+
+    def waiting_for_the_other(*arguments):
+        network = original(*arguments)
+
+        def run(rgb):
+            both.wait()
+            return network(rgb)
+
+        return run
+
+    monkeypatch.setattr(ort, "on_cpu", waiting_for_the_other)
+    with Predictor(bundle, device="cpu", threads=1) as predictor, ThreadPoolExecutor(2) as pool:
+        results = pool.map(predictor.predict, [flat(0), flat(1)])
+        assert [result.labels[0, 0] for result in results] == [0, 1]
