@@ -28,6 +28,24 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
 
 
+@pytest.fixture(autouse=True)
+def leaving_shared_models_alone(request, in_an_empty_folder):
+    """A test that changed one would fail others, and only in some orders."""
+    names = {"bundle", "detector", "run", "detector_run"} & set(request.fixturenames)
+    folders = [request.getfixturevalue(name) for name in names]
+    shared = [x for x in folders if not Path(x).absolute().is_relative_to(Path.cwd())]
+    manifests = {x: x.read_bytes() for folder in shared for x in Path(folder).glob("*.json")}
+    yield
+    assert [x for x, content in manifests.items() if x.read_bytes() != content] == []
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node, error):
+    """xdist does not say which signal ended a worker."""
+    if error:
+        print(f"\n{node.gateway.id} ended with status {node.gateway._io.wait()}")
+
+
 @pytest.fixture(scope="session")
 def shared(request):
     if not os.environ.get("ADVENTRT_DATA"):

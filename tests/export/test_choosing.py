@@ -120,12 +120,14 @@ def test_what_cannot_be_timed_or_checked_here_is_refused(bundle, monkeypatch):
     assert ("bf16", "openvino") not in auto(bundle)[1]
 
 
-def test_a_manifest_cannot_choose_the_back_end_whose_file_holds_code(bundle):
+def test_a_manifest_cannot_choose_the_back_end_whose_file_holds_code():
+    bundle = tiny_bundle("bundle")
     replace(Bundle.open(bundle), backend="torch").save_manifest()
     assert Bundle.open(bundle).backend == ""
 
 
-def test_fitting_a_temperature_keeps_the_chosen_back_end(bundle):
+def test_fitting_a_temperature_keeps_the_chosen_back_end():
+    bundle = tiny_bundle("bundle")
     replace(Bundle.open(bundle), backend="openvino").save_manifest()
     for folder, picture in (("images", BARS), ("labels", BARS.argmax(2).astype("u1"))):
         Path("set", folder).mkdir(parents=True)
