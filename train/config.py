@@ -79,6 +79,8 @@ class NetworkSettings(_Checked):
     """A timm encoder's multiple of `lr`."""
     freeze_encoder_norms: bool = True
     """Whether a timm encoder's BatchNorm keeps its statistics."""
+    frozen_stride: int = _one_of(0, 4, 8, 16, 32)
+    """A convolutional timm encoder's layers up to this stride keep their first weights."""
     freeze_norms: bool = False
     """Whether every BatchNorm does."""
 
@@ -132,7 +134,7 @@ class ScheduleSettings(_Checked):
 @dataclass(frozen=True, kw_only=True)
 class SpeedSettings(_Checked):
     precision: str = _one_of("auto", "fp32", "bf16", "fp16")
-    """`auto` is FP32 on a CPU, bf16 from Ampere on, and FP16 before it."""
+    """`auto` is bf16 where there are instructions for it; else FP16 on a GPU, FP32 on a CPU."""
     compile: bool = False
     """Use `torch.compile`."""
     cuda_graph: bool = False
@@ -149,6 +151,8 @@ class MethodSettings(_Checked):
     """A trained model whose predictions on the target are learnt."""
     self_training_start: float = _share(0.3)
     """The share of steps before the terms that need a warm-up begin."""
+    entropy_start: float = _share(0.0)
+    """The share of steps before `minent`, `cp` and `advent` begin."""
     teacher_momentum: float = _share(0.99)
     """How slowly a teacher that is a moving average follows the network."""
 

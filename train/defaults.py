@@ -18,6 +18,10 @@ from .methods.method import Method
 RECIPES = Path(__file__).with_name("recipes")
 _TRUTH = re.compile(r"^[ \t]*\w+[ \t]*=[ \t]*(true|false)\b", re.IGNORECASE | re.MULTILINE)
 Settings = dict[str, Any]
+_TUNED: dict[str, Settings] = {
+    "guide": {"encoder_rate": 1.0},
+}
+"""By term, for a real-time segmenter that starts from a pretrained encoder and has a source."""
 
 
 def _shipped() -> dict[str, Path]:
@@ -92,6 +96,8 @@ def _defaults(chosen: Settings) -> Settings:
         base |= read_recipe("streets")
     if not (base | chosen).get("pretrained", True) and not (start.weights or adapts_a_model):
         base |= {"encoder_rate": 1.0, "freeze_encoder_norms": False}  # it has nothing to keep
+    elif arch == asked.arch and not base and not start.init:
+        base["frozen_stride"] = 8  # those layers would be a third of a step, and gain nothing
     if start.init or asked.adaptation.teacher:  # the labels to learn from are good already
         base["self_training_start"] = 0.0
     if adapts_a_model:
@@ -99,6 +105,14 @@ def _defaults(chosen: Settings) -> Settings:
         if not _may_have_a_guide(asked):
             base["guide_encoder"] = NO_ENCODER
     return base
+
+
+def _tuned(config: TrainConfig) -> Settings:
+    names = Method.of(config).names
+    is_new = config.data.source and not config.start.init
+    if config.task == DETECT or config.arch != TrainConfig().arch or not is_new:
+        return {}
+    return {key: value for name in names for key, value in _TUNED.get(name, {}).items()}
 
 
 def with_defaults(chosen: Settings, first: Checkpoint | None = None) -> TrainConfig:
@@ -113,9 +127,7 @@ def with_defaults(chosen: Settings, first: Checkpoint | None = None) -> TrainCon
     settings = base | chosen
     if not settings.get("method"):
         settings["method"] = default_method(TrainConfig.from_settings(settings))
-    config = TrainConfig.from_settings(settings)
-    Method.of(config)
-    return config
+    return TrainConfig.from_settings(_tuned(TrainConfig.from_settings(settings)) | settings)
 
 
 def resolve_config(recipe: StrPath | None, flags: Mapping[str, Any]) -> TrainConfig:

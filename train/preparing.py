@@ -73,7 +73,6 @@ def _labeller(run: Run, inputs: Inputs, model: Checkpoint, ranks: Ranks) -> guid
             encoder=encoder,
             source=inputs.source,
             label_counts=inputs.label_counts,
-            source_size=config.views.source_size or config.size,
             size=config.size,
             most_frames=guide.most_frames(config, ranks.count),
             most_steps=config.schedule.steps,
@@ -128,7 +127,7 @@ def _batches(
         source=inputs.source,
         label_counts=inputs.label_counts,
         target=target,
-        first_target_step=0 if method.at(0) else method.warm_step,
+        first_target_step=min(map(method.start_of, method.names), default=0),
         rank=ranks.index,
         ranks=ranks.count,
     )

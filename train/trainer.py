@@ -10,12 +10,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .config import ScheduleSettings, TrainConfig
 from .data.batches import Batch
+from .depthwise import QuickDepthwise
 from .methods import Objective
 from .networks.network import Network
+from .precision import dtype_for
 from .ranks import Ranks
 from .replay import Metrics, Replay
-
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def _optimizer(settings: ScheduleSettings, network: Network) -> torch.optim.Optimizer:
@@ -38,14 +38,6 @@ def _optimizer(settings: ScheduleSettings, network: Network) -> torch.optim.Opti
     return torch.optim.AdamW(groups, fused=True)
 
 
-def _dtype(precision: str, device: torch.device) -> torch.dtype:
-    if precision != "auto":
-        return _DTYPES[precision]
-    if device.type == "cpu":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-
-
 class Trainer:
     def __init__(self, config: TrainConfig, objective: Objective, ranks: Ranks) -> None:
         self.objective, self.ranks, self.step = objective.train(), ranks, 0
@@ -54,7 +46,8 @@ class Trainer:
         objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if speed.compile:
             self.network.compile(dynamic=False)
-        self.dtype = _dtype(speed.precision, device)
+        self._by_onednn = device.type == "cpu" and not speed.compile
+        self.dtype = dtype_for(speed.precision, device)
         self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.optimizers = [_optimizer(config.schedule, self.network), *objective.optimizers()]
         self.schedules = [
@@ -82,7 +75,10 @@ class Trainer:
             waits = self._shared is not None and batch is not batches[-1]
             with self._shared.no_sync() if self._shared and waits else nullcontext():
                 on_device = Batch(*(part.to(device, non_blocking=True) for part in batch))
-                with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+                with (
+                    torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32),
+                    QuickDepthwise() if self._by_onednn else nullcontext(),
+                ):
                     loss, metrics = forward(on_device, self.step)
                 self._scaler.scale(loss / len(batches)).backward()
         return dict(metrics)
@@ -96,7 +92,10 @@ class Trainer:
         else:
             metrics = self._take_gradients(batches)
         for optimizer, schedule in zip(self.optimizers, self.schedules, strict=True):
-            self._scaler.step(optimizer)
+            if any(x.grad is not None for group in optimizer.param_groups for x in group["params"]):
+                self._scaler.step(optimizer)
+            else:  # its term has not begun, and the scaler would refuse it
+                optimizer.step()
             schedule.step()
         self._scaler.update()
         self.objective.update_teacher()

@@ -41,6 +41,23 @@ def test_the_default_method(flags, method):
     assert config.adaptation.method == method
 
 
+@pytest.mark.parametrize(
+    ("flags", "stride", "rate"),
+    [
+        ({}, 8, 1),
+        ({"method": "source"}, 8, 0.2),
+        ({"encoder_rate": 0.5, "frozen_stride": 0}, 0, 0.5),
+        ({"init": "run"}, 0, 0.2),
+        ({"arch": "resnet18"}, 0, 0.2),
+        ({"task": "detect"}, 0, 0.2),
+        ({"pretrained": False}, 0, 1),
+    ],
+)
+def test_tuned_settings_serve_only_the_network_that_they_were_tuned_on(flags, stride, rate):
+    network = resolve_config(None, {"source": "a", "target": "b"} | flags).network
+    assert (network.frozen_stride, network.encoder_rate) == (stride, rate)
+
+
 def test_with_no_source_and_nothing_pretrained_the_guide_has_no_encoder_to_download():
     config = resolve_config(None, {"init": "run", "target": "b", "pretrained": False})
     assert config.guide.guide_encoder == "none"

@@ -17,9 +17,10 @@ from adventrt.train.data.batches import Batches
 from adventrt.train.data.checking import count_labels
 from adventrt.train.data.footage import Picture
 from adventrt.train.guide import label
+from adventrt.train.guide.class_means import ClassMeans
 from adventrt.train.guide.encoder import Encoder
-from adventrt.train.guide.from_model import ClassMeans, say_of
-from adventrt.train.guide.from_source import FromSource, _covering
+from adventrt.train.guide.from_model import say_of
+from adventrt.train.guide.from_source import FromSource, _covering, _mean_of
 
 SIZE = Size(128, 64)
 
@@ -30,7 +31,6 @@ def fitted_on(source, tiny_guide, frames=15, steps=60):
         encoder=Encoder(settings, torch.device("cpu")),
         source=source,
         label_counts=count_labels(source),
-        source_size=SIZE,
         size=SIZE,
         most_frames=frames,
         most_steps=steps,
@@ -70,6 +70,16 @@ def test_its_labels_reach_the_batches_in_the_right_places(streets, tiny_guide):
     views |= {"resize_filter": "bilinear", "label_counts": None, "target": pictures}
     found, wanted = (Batches(**views, guide=x)[0][0].guide.argmax(1) for x in (logits, perfect))
     assert (found == wanted).float().mean() > 0.7 > (found == wanted.flip(0, 1)).float().mean()
+
+
+def test_labelled_target_frames_get_their_share_and_the_target_s_centre(streets, tiny_guide):
+    guide = fitted_on(open_masks([streets / "clear", streets / "fog"]), tiny_guide, frames=8)
+    assert np.bincount(guide.source.origins[guide._chosen]).tolist() == [6, 2]
+    pictures = [Picture.of(file) for file in open_masks(streets / "fog").images]
+    fog, examples = _mean_of(guide._features(pictures)), guide._examples()
+    centres = guide._centres(examples, fog)
+    assert centres[1] is fog and centres[0] is not fog
+    assert guide._centres(examples, fog + 100)[1].equal(centres[0])
 
 
 def test_saved_labels_serve_only_the_same_content(streets, tiny_guide):

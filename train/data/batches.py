@@ -21,6 +21,7 @@ from ..config import ViewSettings
 from .augment import STRENGTH, View, random_look, random_view
 from .footage import Picture
 from .labelled import IGNORE, Boxes, BoxSet, Mask, MaskSet
+from .weighing import frame_weights
 
 _SOURCE, _TARGET, _ORDER = range(3)  # separate streams of chance
 _FRAMES_TO_TRUST = 20
@@ -131,6 +132,7 @@ class Batches(Dataset[list[Batch] | AdventrtError]):
     def __post_init__(self) -> None:
         self._strength = STRENGTH[self.settings.augment]
         frames = self.source.frames if self.source else ()
+        self._weights = frame_weights(self.source.origins) if self.source else np.ones(0)
         self._source_is_masked = _has_a_mask(frames)
         self._target_is_masked = _has_a_mask(self.target)
 
@@ -178,10 +180,14 @@ class Batches(Dataset[list[Batch] | AdventrtError]):
     def _draw(self, stream: int, number: int, count: int) -> tuple[int, int | None, Generator]:
         """A frame, and the rare class that it was drawn for, if any."""
         rng = default_rng((self.seed, stream, number))
+        is_weighted = stream == _SOURCE and self._weights.max() > 1
         if stream in self._odds and rng.random() < self.settings.rare_class_crops:
             counts, rarity = self._odds[stream]
             rare = weighted_choice(rarity, rng)
-            return weighted_choice(np.sqrt(counts[:, rare]), rng), rare, rng
+            odds = np.sqrt(counts[:, rare]) * (self._weights if is_weighted else 1)
+            return weighted_choice(odds, rng), rare, rng
+        if is_weighted:
+            return weighted_choice(self._weights, rng), None, rng
         order = _shuffled(self.seed, stream, number // count, count)
         return int(order[number % count]), None, rng
 

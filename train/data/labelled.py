@@ -57,6 +57,8 @@ class LabelledFrame(Generic[Stored]):
     classes: tuple[str, ...]
     """What the ids in `labels` stand for: the classes of the set that it came from."""
     camera: Camera | None = None
+    origin: int = 0
+    """Which of several merged sets it came from."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class LabelledSet(Generic[Stored]):
     def images(self) -> list[Path]:
         """The files, whole. `read_image` gives the part that the labels describe."""
         return [frame.image for frame in self.frames]
+
+    @cached_property
+    def origins(self) -> NDArray[np.int64]:
+        return np.array([frame.origin for frame in self.frames])
 
     def read_image(self, index: int) -> Rgb:
         frame = self.frames[index]

@@ -30,7 +30,7 @@ def merged(sets: Sequence[AnySet]) -> AnySet:
 
     frames: list[LabelledFrame[Any]] = []
     seen: set[tuple[Path, frozenset[str]]] = set()
-    for data in sets:
+    for origin, data in enumerate(sets):
         own = frozenset(map(class_key, data.classes))
         if lacking := [x for key, x in names.items() if key not in own and key != BACKGROUND]:
             log.info(f"{data.name} does not label {', '.join(lacking)}")
@@ -38,6 +38,6 @@ def merged(sets: Sequence[AnySet]) -> AnySet:
         new = [frame for frame, key in zip(data.frames, keys, strict=True) if key not in seen]
         if len(new) < len(data):
             log.info(f"{len(data) - len(new)} frames of {data.name} were given before")
-        frames += new
+        frames += [replace(frame, origin=origin) for frame in new]
         seen.update(keys)
     return replace(sets[0], name=name, classes=tuple(names.values()), frames=frames)

@@ -14,11 +14,12 @@ from ...runtime.console import log
 from ...runtime.errors import AdventrtError
 from ...runtime.files import StrPath
 from ...runtime.frames import Size, check_frame_size
+from ...runtime.media.folders import examples
 from ...runtime.media.images import exif_orientation, image_shape, natural_order
 from ...runtime.workers import mapped
 from .class_lists import OWN_LIST, Entry
 from .formats.labelme import read_labelme
-from .formats.listing import Listing, examples
+from .formats.listing import Listing
 from .formats.public import read_instances
 from .formats.voc import read_voc
 from .formats.yolo import read_columns

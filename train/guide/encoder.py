@@ -1,24 +1,19 @@
 """The frozen vision transformer whose features the guide reads."""
 
-import math
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...cpp_ops.plans import Shape
 from ...runtime.errors import AdventrtError, reason
 from ...runtime.frames import Rgb, Size
 from ..config import GuideSettings
 from ..networks.pretrained import normalisation_of, timm_model
+from ..precision import cpu_has_bf16
+from .maps import with_aspect
 
-FEWEST_PATCHES = 800
-
-
-def _has_bf16() -> bool:
-    """With these instructions it takes half the time; without, far longer."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+_LAYERS = [-3, -1]  # the last knows best what a thing is, and an earlier one where it ends
 
 
 class Encoder:
@@ -40,28 +35,23 @@ class Encoder:
                 "model.safetensors --local-dir .` on any machine and set `guide_weights` to it in "
                 "a recipe, or give a --method without guide"
             ) from error
+        if self.device.type == "cpu" and cpu_has_bf16():
+            for block in model.blocks:  # PyTorch's fused attention is slower there
+                block.attn.fused_attn = False
         return model.to(self.device).eval(), patch
 
-    @property
-    def patch(self) -> int:
-        return self._loaded[1]
-
-    def grid(self, size: Size) -> Shape:
-        """The patches for a frame of `size`. A small frame is enlarged."""
-        scale = max(1 / self.patch, math.sqrt(FEWEST_PATCHES / math.prod(size)))
-        return round(size.height * scale), round(size.width * scale)
-
-    def input_size(self, grid: Shape) -> Size:
-        return Size(grid[1] * self.patch, grid[0] * self.patch)
+    def input_size(self, patches: int, aspect: float) -> Size:
+        """About that many, of a frame that is not stretched, as it learnt from photographs."""
+        return Size(*(side * self._loaded[1] for side in with_aspect(patches, aspect)))
 
     @torch.no_grad()
     def features(self, rgb: Rgb) -> Tensor:
-        """1 x channels x rows x columns, of a picture in whole patches."""
+        """Layers x channels x rows x columns, of a picture in whole patches."""
         model = self._loaded[0]
         mean, std = torch.tensor(normalisation_of(model), device=self.device)
         normalised = ((torch.tensor(rgb, device=self.device) - mean) / std).permute(2, 0, 1)[None]
-        with torch.autocast("cpu", torch.bfloat16, enabled=_has_bf16()):
-            features: list[Tensor] = model.forward_intermediates(
-                normalised, indices=1, norm=True, intermediates_only=True
+        with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bf16()):
+            features = model.forward_intermediates(
+                normalised, indices=_LAYERS, norm=True, intermediates_only=True
             )
-        return features[0].float()
+        return torch.cat(features).float()

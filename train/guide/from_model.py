@@ -1,9 +1,7 @@
 """The guide when there is no source: the model's own labels, put right by the encoder's features.
 
-In a new domain a model is right about most of each class and wrong about some of it. The mean
-feature of all that it calls road is therefore still a road's, and the patches that it got wrong lie
-nearer to their own class's mean. The features correct the model only at the scale of a patch, as it
-alone sees thin things, and only as far as it seems to be wrong.
+The features correct the model only at the scale of a patch, as it alone sees thin things, and only
+as far as it seems to be wrong.
 """
 
 import math
@@ -15,70 +13,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...runtime.console import log, progress
-from ...runtime.frames import Logits, Rgb, Size
+from ...runtime.frames import Logits, Rgb
 from ..checkpoints import Checkpoint
 from ..data.footage import Picture
-from .encoder import FEWEST_PATCHES, Encoder
+from .class_means import ClassMeans
+from .encoder import Encoder
+from .maps import STRIDE, as_logits, in_scene, label_shape, stretched, with_aspect
 
-_STRIDE = 8  # of the labels, in the network's input
 _SIDE_MULTIPLE = 32
+_PATCHES = 800
 _MOST_FITTED_FRAMES = 200
-_SHARE_POWER = 0.5  # halfway from equal classes to the model's shares, which slight the rare ones
-_SHRINKAGE = 0.8  # of the features' covariance, towards a sphere
-_SHARPNESSES = [2 ** (power / 2) for power in range(2, 15)]
-_SAMPLED_PATCHES = 20_000
 _ERRORS_A_CHANGE = 2  # a mirror changes about half of the labels that a model has wrong
 _MOST_SAY = 0.6
-_LEAST_BELIEF = 1e-4
-
-
-def _stretched(maps: Tensor, shape: Sequence[int]) -> Tensor:
-    return F.interpolate(maps[None], list(shape), mode="bilinear", antialias=True)[0]
-
-
-def _with_aspect(area: float, aspect: float, multiple: int = 1) -> Size:
-    sides = math.sqrt(area * aspect), math.sqrt(area / aspect)
-    return Size(*(multiple * max(round(side / multiple), 1) for side in sides))
-
-
-@dataclass(frozen=True)
-class ClassMeans:
-    """Labels a patch by its distance from each class's mean feature: a linear discriminant."""
-
-    centre: Tensor
-    weights: Tensor
-    """Features x classes."""
-    bias: Tensor
-
-    @classmethod
-    def fitted(cls, features: Tensor, beliefs: Tensor) -> "ClassMeans":
-        """To the model's N x C `beliefs` about N patches. The surer half of each class counts."""
-        centre = features.mean(0)
-        unit, (confidence, labels) = F.normalize(features - centre), beliefs.max(1)
-        counts = labels.bincount(minlength=beliefs.shape[1])
-        means = features.new_zeros(len(counts), features.shape[1])
-        for label in counts.nonzero().flatten():
-            own = labels == label
-            means[label] = unit[own & (confidence >= confidence[own].median())].mean(0)
-
-        every = max(len(labels) // _SAMPLED_PATCHES, 1)
-        unit, labels = unit[::every], labels[::every]
-        offsets = unit - means[labels]
-        spread = offsets.T @ offsets / offsets.square().sum(0).mean().clamp(min=1e-6)
-        weights = torch.linalg.solve(spread.lerp(torch.eye(len(spread)), _SHRINKAGE), means.T)
-        bias, prior = -(means.T * weights).sum(0) / 2, _SHARE_POWER * counts.log()
-        scores = unit @ weights + bias
-        # The sharpness that best explains labels which are partly wrong is too low: double it.
-        sharpness = 2 * min(
-            _SHARPNESSES, key=lambda x: F.cross_entropy(x * scores + prior, labels).item()
-        )
-        return cls(centre, sharpness * weights, sharpness * bias + prior)
-
-    def beliefs(self, features: Tensor, shape: Sequence[int]) -> Tensor:
-        """From channels x rows x columns, to C x `shape`."""
-        unit = F.normalize(features.permute(1, 2, 0) - self.centre, dim=2)
-        logits = _stretched((unit @ self.weights).permute(2, 0, 1), shape)
-        return (logits + self.bias[:, None, None]).softmax(0)
 
 
 def say_of(unsteady: float, disputed: float) -> float:
@@ -103,14 +49,11 @@ class _Look:
     picture: Picture
 
     def in_scene(self, maps: Tensor) -> Tensor:
-        """A row for each place of C x H x W maps that the camera does not mask."""
-        rows = maps.permute(1, 2, 0)
-        scene = self.picture.scene((rows.shape[0], rows.shape[1]))
-        return rows.flatten(0, 1) if scene is None else rows[torch.tensor(scene)]
+        return in_scene(maps, self.picture)
 
     @property
     def by_patch(self) -> Tensor:
-        return _stretched(self.beliefs, self.features.shape[1:])
+        return stretched(self.beliefs, self.features.shape[1:])
 
     def disputed(self, means: ClassMeans) -> Tensor:
         second = means.beliefs(self.features, self.beliefs.shape[1:])
@@ -119,8 +62,8 @@ class _Look:
     def corrected(self, means: ClassMeans, say: float) -> Tensor:
         """Logits in which the model's detail stays, and its blurred part gives way."""
         shape = self.beliefs.shape[1:]
-        second, blurred = means.beliefs(self.features, shape), _stretched(self.by_patch, shape)
-        return _as_logits(self.beliefs) + say * (_as_logits(second) - _as_logits(blurred))
+        second, blurred = means.beliefs(self.features, shape), stretched(self.by_patch, shape)
+        return as_logits(self.beliefs) + say * (as_logits(second) - as_logits(blurred))
 
 
 def _fitted(looks: Sequence[_Look]) -> tuple[ClassMeans, float]:
@@ -147,7 +90,7 @@ class FromModel:
     def _opinion(self, picture: Picture) -> tuple[Tensor, Tensor]:
         """Mean probabilities for the frame as it is, mirrored and not stretched; and `unsteady`."""
         network, size = self.model.network, self.model.size
-        shape = [math.ceil(side / _STRIDE) for side in size.shape]
+        shape = label_shape(size)
 
         def answer(rgb: Rgb) -> Tensor:
             return _on_grid(network.answer(rgb), shape, network.align_corners)
@@ -155,15 +98,14 @@ class FromModel:
         rgb = picture.read(size, network.resize_filter)
         plain, mirrored = answer(rgb), answer(rgb[:, ::-1].copy()).flip(2)
         answers = [plain, mirrored] if self.mirrors else [plain]
-        unstretched = _with_aspect(math.prod(size), picture.aspect, _SIDE_MULTIPLE)
+        unstretched = with_aspect(math.prod(size), picture.aspect, _SIDE_MULTIPLE)
         if self.reshapes and unstretched != size:
             answers.append(answer(picture.read(unstretched, network.resize_filter)))
         return torch.stack(answers).mean(0), plain.max(0).indices != mirrored.max(0).indices
 
     def _look(self, encoder: Encoder, picture: Picture) -> _Look:
-        """The encoder sees the frame not stretched, as it learnt from photographs."""
-        size = encoder.input_size(_with_aspect(FEWEST_PATCHES, picture.aspect).shape)
-        features = encoder.features(picture.read(size, "bilinear"))[0].cpu()
+        rgb = picture.read(encoder.input_size(_PATCHES, picture.aspect), "bilinear")
+        features = encoder.features(rgb)[-1].cpu()
         return _Look(*self._opinion(picture), features, picture)
 
     def logits(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
@@ -171,7 +113,7 @@ class FromModel:
         with progress("Labelling", len(pictures)) as advance:
             if self.encoder is None:
                 for picture in pictures:
-                    yield _as_logits(self._opinion(picture)[0])
+                    yield as_logits(self._opinion(picture)[0])
                     advance()
                 return
             early = {}
@@ -191,10 +133,6 @@ def _on_grid(logits: Logits, shape: Sequence[int], align_corners: bool) -> Tenso
     """Probabilities at the middles of `shape`'s cells."""
     maps = torch.tensor(logits)
     if align_corners:
-        pixels = [side * _STRIDE for side in shape]
+        pixels = [side * STRIDE for side in shape]
         maps = F.interpolate(maps[None], pixels, mode="bilinear", align_corners=True)[0]
-    return _stretched(maps, shape).softmax(0)
-
-
-def _as_logits(beliefs: Tensor) -> Tensor:
-    return (beliefs + _LEAST_BELIEF).log()
+    return stretched(maps, shape).softmax(0)

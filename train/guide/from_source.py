@@ -1,7 +1,12 @@
-"""The guide when there is a source: a small head over the encoder, fitted on its labels."""
+"""The guide when there is a source: a small head over the encoder, fitted on its labels.
+
+Each domain's mean feature is taken off, as it holds much of what tells the domains apart. The head
+is fitted on small pictures and labels larger ones, in which thin things fill a patch.
+"""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,16 +20,23 @@ from torch import Tensor, nn
 from ...cpp_ops import resize
 from ...runtime.console import log, progress
 from ...runtime.frames import Rgb, Size
+from ...runtime.monitor.ranking import evenly
 from ...runtime.workers import mapped
 from ..data.batches import weighted_choice
 from ..data.footage import Picture
 from ..data.labelled import MaskSet
+from ..data.weighing import frame_weights
 from ..losses import class_weights, cross_entropy, folded
+from .class_means import ClassMeans
 from .encoder import Encoder
+from .maps import as_logits, in_scene, label_shape, stretched
 
-_MOST_FRAMES = 200
-_MOST_STEPS, _BATCH, _RATE, _CLASS_BALANCE = 600, 3, 2e-3, 0.5
+_MOST_FRAMES, _MOST_FITTED_FRAMES = 200, 100  # of the source, and of the target
+_SOURCE_PATCHES, _TARGET_PATCHES = 900, 2000
+_PIXELS_A_PATCH = 64  # of the network's input, at least: a small network gains no finer labels
+_MOST_STEPS, _BATCH, _RATE, _CLASS_BALANCE, _DROPOUT = 600, 3, 2e-3, 0.5, 0.8
 _LABELS_A_PATCH = 4  # each way
+_SAY_OF_MEANS = 1 / 3
 
 
 def _covering(label_counts: NDArray[np.int64], count: int) -> list[int]:
@@ -37,51 +49,94 @@ def _covering(label_counts: NDArray[np.int64], count: int) -> list[int]:
     return chosen
 
 
+def _mean_of(features: Iterable[Tensor]) -> Tensor:
+    return torch.stack([x.float().mean((2, 3), keepdim=True) for x in features]).mean(0)
+
+
+@dataclass(frozen=True)
+class _Example:
+    index: int
+    features: Tensor
+    labels: Tensor
+
+
 @dataclass(frozen=True, kw_only=True)
 class FromSource:
     encoder: Encoder
     source: MaskSet
     label_counts: NDArray[np.int64]
-    source_size: Size
     size: Size
     most_frames: int
     most_steps: int
     seed: int
 
     @cached_property
+    def _shares(self) -> NDArray[np.float64]:
+        """Of training's views, by the set that a frame came from."""
+        totals = np.bincount(self.source.origins, frame_weights(self.source.origins))
+        return np.asarray(totals / totals.sum())
+
+    @cached_property
     def _chosen(self) -> list[int]:
-        return _covering(self.label_counts, min(_MOST_FRAMES, self.most_frames))
+        """Each set has its share of the places."""
+        most, origins = min(_MOST_FRAMES, self.most_frames), self.source.origins
+        return [
+            index
+            for origin, share in enumerate(self._shares)
+            for index in _covering(
+                self.label_counts * (origins == origin)[:, None], math.ceil(share * most)
+            )
+        ]
 
     def learns_from(self) -> Iterable[bytes]:
         for rgb, mask in mapped(self.source.read, self._chosen):
             yield hashlib.sha256(rgb.tobytes() + mask.tobytes()).digest()
 
-    def _examples(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The chosen frames' features and labels."""
-        grid = self.encoder.grid(self.source_size)
-        shape, label_size = self.encoder.input_size(grid).shape, np.flip(grid) * _LABELS_A_PATCH
+    def _input_size(self, patches: int, aspect: float) -> Size:
+        most = max(math.prod(self.size) // _PIXELS_A_PATCH, _SOURCE_PATCHES)
+        return self.encoder.input_size(min(patches, most), aspect)
 
-        def read(index: int) -> tuple[Rgb, NDArray[np.generic]]:
-            rgb, mask = self.source.read(index)
-            small = cv2.resize(mask, label_size.tolist(), interpolation=cv2.INTER_NEAREST_EXACT)
-            return resize(rgb, shape, "bilinear", threads=1), small
-
-        features, labels = [], []
+    def _examples(self) -> list[_Example]:
+        examples = []
         with progress("Fitting the guide", len(self._chosen)) as advance:
-            for rgb, mask in mapped(read, self._chosen):
-                features.append(self.encoder.features(rgb))
-                labels.append(torch.tensor(mask, device=self.encoder.device))
+            read = mapped(self.source.read, self._chosen)
+            for index, (rgb, mask) in zip(self._chosen, read, strict=True):
+                size = self._input_size(_SOURCE_PATCHES, rgb.shape[1] / rgb.shape[0])
+                features = self.encoder.features(resize(rgb, size.shape, "bilinear")).half()
+                grid = [side * _LABELS_A_PATCH for side in reversed(features.shape[2:])]
+                labels = cv2.resize(mask, grid, interpolation=cv2.INTER_NEAREST_EXACT)
+                examples.append(_Example(index, features, torch.tensor(labels).to(features.device)))
                 advance()
-        return features, labels
+        return examples
 
-    def _fitted_head(self) -> nn.Module:
-        (features, labels), device = self._examples(), self.encoder.device
-        lacking = torch.tensor(np.array([self.source.lacking(x) for x in self._chosen])).to(device)
-        background = self.source.background if lacking.any() else None
+    def _centres(self, examples: Sequence[_Example], target: Tensor) -> dict[int, Tensor]:
+        """By set: the largest set's mean feature, or the target's if that is nearer its own."""
+        origins = self.source.origins
+        means = {
+            origin: _mean_of(x.features for x in examples if origins[x.index] == origin)
+            for origin in {origins[x.index] for x in examples}
+        }
+        largest = means[max(means, key=np.bincount(origins).__getitem__)]
+        return {
+            origin: largest if mean.dist(largest) <= mean.dist(target) else target
+            for origin, mean in means.items()
+        }
+
+    def _loss(self, logits: Tensor, example: _Example, weights: Tensor) -> Tensor:
+        shape, background = example.labels.shape, self.source.background
+        predicted = F.interpolate(logits.contiguous(), shape, mode="bilinear").log_softmax(1)
+        if background is not None and (lacking := self.source.lacking(example.index)).any():
+            predicted = folded(predicted, torch.tensor(lacking[None]).to(logits.device), background)
+        return cross_entropy(predicted, example.labels[None], weights)
+
+    def _fitted_head(self, target_centre: Tensor) -> nn.Module:
+        examples, device = self._examples(), self.encoder.device
+        centres, origins = self._centres(examples, target_centre), self.source.origins[self._chosen]
+        odds = torch.tensor(self._shares[origins] / np.bincount(origins)[origins])
         torch.manual_seed(self.seed)
         head = nn.Sequential(
-            nn.Dropout2d(0.5),
-            nn.Conv2d(features[0].shape[1], 128, 1),
+            nn.Dropout2d(_DROPOUT),
+            nn.Conv2d(target_centre.numel(), 128, 1),
             nn.ReLU(),
             nn.Conv2d(128, len(self.source.classes), 3, padding=1),
         ).to(device)
@@ -89,22 +144,44 @@ class FromSource:
         optimizer = torch.optim.AdamW(head.parameters(), _RATE, weight_decay=0.05, fused=True)
         steps = min(_MOST_STEPS, self.most_steps)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
-        for drawn in torch.randint(len(labels), (steps, _BATCH)).tolist():
-            logits = head(torch.cat([features[index] for index in drawn])).contiguous()
-            predicted = F.interpolate(logits, labels[0].shape, mode="bilinear").log_softmax(1)
-            if background is not None:
-                predicted = folded(predicted, lacking[drawn], background)
+        for drawn in odds.multinomial(steps * _BATCH, replacement=True).view(steps, -1).tolist():
             optimizer.zero_grad()
-            cross_entropy(predicted, torch.stack([labels[x] for x in drawn]), weights).backward()
+            for place in drawn:
+                centred = examples[place].features - centres[origins[place]]
+                self._loss(head(centred.flatten(0, 1)[None]), examples[place], weights).backward()
             optimizer.step()
             schedule.step()
         return head.eval().requires_grad_(False)
 
-    def logits(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
-        size = self.encoder.input_size(self.encoder.grid(self.size))
-        log.info(f"Guide: {self.encoder.name} labels {len(pictures)} target frames")
-        head = self._fitted_head()
+    def _features(self, pictures: Sequence[Picture]) -> Generator[Tensor, None, None]:
+        def read(picture: Picture) -> Rgb:
+            return picture.read(self._input_size(_TARGET_PATCHES, picture.aspect), "bilinear")
+
         with progress("Labelling", len(pictures)) as advance:
-            for rgb in mapped(lambda picture: picture.read(size, "bilinear"), pictures):
-                yield head(self.encoder.features(rgb))[0]
+            for rgb in mapped(read, pictures):
+                yield self.encoder.features(rgb).half()
                 advance()
+
+    def logits(self, pictures: Sequence[Picture]) -> Iterator[Tensor]:
+        log.info(f"Guide: {self.encoder.name} labels {len(pictures)} target frames")
+        self._input_size(_TARGET_PATCHES, 1)  # loads the encoder before any thread asks for it
+        sampled = evenly(range(len(pictures)), _MOST_FITTED_FRAMES)
+        early = dict(zip(sampled, self._features([pictures[x] for x in sampled]), strict=True))
+        centre = _mean_of(early.values())
+        head = self._fitted_head(centre)
+
+        def beliefs(features: Tensor) -> Tensor:
+            logits: Tensor = head((features - centre).flatten(0, 1)[None])
+            return logits[0].softmax(0).cpu()
+
+        means = ClassMeans.fitted(
+            torch.cat([in_scene(x[-1].cpu(), pictures[i]) for i, x in early.items()]).float(),
+            torch.cat([in_scene(beliefs(x), pictures[i]) for i, x in early.items()]),
+        )
+        later = self._features([x for index, x in enumerate(pictures) if index not in early])
+        for index in range(len(pictures)):
+            features = early.pop(index) if index in early else next(later)
+            second = means.beliefs(features[-1].float().cpu(), features.shape[2:])
+            logits = as_logits(beliefs(features)).lerp(as_logits(second), _SAY_OF_MEANS)
+            yield stretched(logits, label_shape(self.size))
+        later.close()

@@ -18,6 +18,8 @@ _DISCRIMINATOR_STRIDE = 32
 class MinEnt(Term):
     """With `er`, only the share of each image's pixels that has the highest entropy counts."""
 
+    needs = Needs.DOUBTS
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._ranged = "er" in context.names
@@ -38,6 +40,8 @@ class MinEnt(Term):
 class EntropyRange(Term):
     """It only changes what MinEnt counts."""
 
+    needs = Needs.DOUBTS
+
     @classmethod
     def check(cls, config: TrainConfig, names: tuple[str, ...]) -> None:
         if "minent" not in names:
@@ -47,7 +51,7 @@ class EntropyRange(Term):
 class ClassPrior(Term):
     """Penalises a class whose share of a target image is well below the share expected of it."""
 
-    needs = Needs.PIXELS
+    needs = Needs.PIXELS | Needs.DOUBTS
     floor: Tensor
 
     def __init__(self, context: Context) -> None:
@@ -66,7 +70,7 @@ class ClassPrior(Term):
 class AdvEnt(Term):
     """One discriminator a head. Its loss and the network's share a backward pass, not gradients."""
 
-    needs = Needs.SOURCE
+    needs = Needs.SOURCE | Needs.DOUBTS
 
     @classmethod
     def check(cls, config: TrainConfig, names: tuple[str, ...]) -> None:

@@ -42,6 +42,8 @@ class Method:
     """Its terms; none for source only."""
     warm_step: float
     """The step from which the network's own labels are good enough to learn from."""
+    entropy_step: float
+    """The step from which the network's doubts are acted on."""
 
     @classmethod
     def of(cls, config: TrainConfig) -> "Method":
@@ -54,7 +56,8 @@ class Method:
                 f"{', '.join(TERMS)} with +"
             )
         start = 0 if config.is_source_free else config.adaptation.self_training_start
-        method = cls(names, start * config.schedule.steps)
+        late = 0 if config.is_source_free else config.adaptation.entropy_start
+        method = cls(names, start * config.schedule.steps, late * config.schedule.steps)
         method._check_needs(config)
         for name in names:
             TERMS[name].check(config, names)
@@ -89,8 +92,11 @@ class Method:
     def is_guided(self) -> bool:
         return bool(self.needing(Needs.GUIDE))
 
+    def start_of(self, name: str) -> float:
+        if name in self.needing(Needs.DOUBTS):
+            return self.entropy_step
+        return self.warm_step if name in self.needing(Needs.WARM_UP) and not self.is_guided else 0
+
     def at(self, step: int) -> tuple[str, ...]:
         """The terms that have begun."""
-        if self.is_guided or step >= self.warm_step:
-            return self.names
-        return tuple(name for name in self.names if name not in self.needing(Needs.WARM_UP))
+        return tuple(name for name in self.names if step >= self.start_of(name))

@@ -19,14 +19,14 @@ def _opponent_axes(device: torch.device) -> Tensor:
 
 
 def _spread_and_mean(views: Tensor, masked: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each NxHxWx3 view's scene."""
-    sample = views[:, ::4, ::4]
+    """N x 1 x 3, along the opponent axes, of each NxHxWx3 view's scene."""
+    sample = views[:, ::4, ::4].flatten(1, 2).float() @ _opponent_axes(views.device).T
     if not masked.numel():
-        return torch.std_mean(sample, (1, 2), keepdim=True)
-    scene = ~masked[:, ::4, ::4, None]
-    shares = scene / scene.sum((1, 2), keepdim=True).clamp(min=1)
-    mean = (sample * shares).sum((1, 2), keepdim=True)
-    return ((sample - mean).square() * shares).sum((1, 2), keepdim=True).sqrt(), mean
+        return torch.std_mean(sample, 1, keepdim=True)
+    scene = ~masked[:, ::4, ::4].flatten(1)[..., None]
+    shares = scene / scene.sum(1, keepdim=True).clamp(min=1)
+    mean = (sample * shares).sum(1, keepdim=True)
+    return ((sample - mean).square() * shares).sum(1, keepdim=True).sqrt(), mean
 
 
 class Restyling(Term):
@@ -38,11 +38,12 @@ class Restyling(Term):
         device = batch.source.device
         with torch.autocast(device.type, enabled=False):
             axes = _opponent_axes(device)
-            source, target = (x.float() @ axes.T for x in (batch.source, batch.target_clean))
-            spread, mean = _spread_and_mean(source, batch.source_masked)
-            new_spread, new_mean = _spread_and_mean(target, batch.target_masked)
+            spread, mean = _spread_and_mean(batch.source, batch.source_masked)
+            new_spread, new_mean = _spread_and_mean(batch.target_clean, batch.target_masked)
             gain = (new_spread + _LEAST_SPREAD) / (spread + _LEAST_SPREAD)
-            changed = (((source - mean) * gain + new_mean) @ axes).clamp(0, 255).round()
+            shift, matrix = (new_mean - mean * gain) @ axes, (axes.T * gain) @ axes
+            changed = torch.baddbmm(shift, batch.source.flatten(1, 2).float(), matrix)
+            changed = changed.clamp_(0, 255).round_().view_as(batch.source)
         chosen = torch.rand(len(changed), 1, 1, 1, device=device) < _RESTYLED_SHARE
         if batch.target_masked.numel():  # a view with no scene has no colours to lend
             chosen &= ~batch.target_masked[:, ::4, ::4].flatten(1).all(1).view_as(chosen)

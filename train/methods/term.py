@@ -26,6 +26,8 @@ class Needs(Flag):
     """The guide's labels, made before the first step."""
     WARM_UP = auto()
     """A network that has learnt something, as a young one's labels would teach it its mistakes."""
+    DOUBTS = auto()
+    """The network's entropy, which means little before `entropy_start`."""
 
 
 @dataclass(frozen=True)

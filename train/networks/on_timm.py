@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .encoders import open_encoder
+from ..config import NetworkSettings
+from .encoders import STRIDES, open_encoder
 from .network import Network
 from .pretrained import Pretrained, normalisation_of
 
@@ -23,6 +24,21 @@ class OnTimm(Network):
 
     def make_decoder(self, channels: list[int], classes: int) -> nn.Module:
         raise NotImplementedError
+
+    def set_up(self, settings: NetworkSettings) -> None:
+        super().set_up(settings)
+        if settings.frozen_stride and not self._feeding.patch:
+            self._freeze_up_to(settings.frozen_stride)
+
+    def _freeze_up_to(self, stride: int) -> None:
+        """Those layers are the ones that a gradient from that stride's features reaches."""
+        parameters = [x for x in self.encoder.parameters() if x.requires_grad]
+        self.encoder.eval()
+        features = self.pyramid(self.mean.new_zeros(1, 3, 128, 128))[STRIDES.index(stride)]
+        self.train(self.training)
+        reached = torch.autograd.grad(features.sum(), parameters, allow_unused=True)
+        for parameter, gradient in zip(parameters, reached, strict=True):
+            parameter.requires_grad_(gradient is None)
 
     def pretrained_parts(self) -> list[nn.Module]:
         return [self.encoder]

@@ -177,6 +177,25 @@ def test_self_training_waits_for_its_start():
     assert (Method.of(config).at(2), Method.of(config).at(3)) == (("minent",), ("minent", "mix"))
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_discriminator_stands_still_until_the_entropy_terms_start(precision):
+    fitted = trainer("advent", steps=4, entropy_start=0.5, precision=precision)
+    judged = ["adversarial_loss" in fitted.train_step([batch()]) for _ in range(3)]
+    assert judged == [False, False, True]
+
+
+@pytest.mark.parametrize("arch", ["mobilenetv3", "resnet18"])
+def test_the_layers_up_to_a_frozen_stride_keep_their_features_and_the_rest_learn(arch):
+    fitted = trainer("source", arch, frozen_stride=8)
+
+    def features():
+        return fitted.network.pyramid(batch().source.permute(0, 3, 1, 2) / 255)
+
+    before = features()
+    fitted.train_step([batch()])
+    assert list(map(torch.equal, before, features())) == [True, True, False, False]
+
+
 def test_distillation_moves_the_network_towards_a_teacher_that_stays():
     teacher = build_network("resnet18", 3)
     teacher.decoder.classifier.bias.data[2] = 3

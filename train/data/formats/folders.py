@@ -9,12 +9,13 @@ from pathlib import Path, PurePosixPath
 from ....runtime.bundle import DETECT, SEGMENT
 from ....runtime.console import log
 from ....runtime.errors import AdventrtError
+from ....runtime.media.folders import examples
 from ....runtime.media.images import IMAGE_SUFFIXES, find_files
 from ..legends import CVAT_LISTS, find_list
 from ..masks import MASK_SUFFIXES
 from ..text_files import read_lines
 from ..turning import UPRIGHT
-from .listing import Listing, Request, described, examples, role_of, subfolders, visible
+from .listing import Listing, Request, described, role_of, subfolders, visible
 from .voc import published_legend
 
 LABEL_SUFFIXES = {  # by task; the first that an image has is taken

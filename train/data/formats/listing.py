@@ -105,7 +105,3 @@ def subfolders(folder: Path) -> list[Path]:
 
 def visible(folder: Path, pattern: str) -> list[Path]:
     return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
-
-
-def examples(things: Sequence[object]) -> str:
-    return "; ".join(map(str, things[:3])) + ("; ..." if len(things) > 3 else "")
