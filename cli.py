@@ -435,7 +435,7 @@ def infer_command(sources: tuple[str, ...], jsonl: bool = False, **options: Any)
 @device_option
 @overwrite_option
 def mine_command(results: tuple[str, ...], **options: Any) -> Report:
-    """Collect the hardest frames of `infer`'s results, with draft masks, to label."""
+    """Collect the frames of `infer`'s results that teach most, with draft masks, to label."""
     from adventrt.runtime import mine
 
     return mine(*results, **options)

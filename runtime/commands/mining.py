@@ -1,4 +1,4 @@
-"""`mine`: the hardest frames of many drives, with draft masks, as a set to label and train on."""
+"""`mine`: the most useful frames of many drives, with draft masks, as a set to label."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -16,7 +16,8 @@ from ..files import DAMAGED_JSON, StrPath, claimed, new_folder, scratch_beside
 from ..interrupts import terminate_as_interrupt
 from ..media.addresses import path_and_part, short_name
 from ..media.sources import frames_at, is_unchanged
-from ..monitor.ranking import NEAR_SECONDS, Candidate, hardest
+from ..monitor.choosing import most_useful
+from ..monitor.ranking import NEAR_SECONDS, Candidate
 from ..predictor import Predictor
 from ..result_files import SUMMARY
 from ..results.cvat import CvatArchive
@@ -51,12 +52,12 @@ def mine(
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write the hardest frames of `infer`'s results, with the model's labels as drafts to correct.
+    """Write the frames of `infer`'s results that teach most, with draft labels to correct.
 
         report = mine("results", top=200, format="cvat", out="to-label")
         report["archive"], len(report["frames"])
 
-    top: how many frames, by mean entropy and with no two alike.
+    top: how many frames. They are spread over classes and scenes, and no two are alike.
     format: `folder`, which `train` reads, or `cvat`, an archive that CVAT imports.
     out: the folder. By default a new one, mined/.
     device: auto, cpu, cuda or cuda:N.
@@ -144,9 +145,9 @@ def _candidates(folder: Path) -> Iterator[Candidate]:
 
 
 def _choose(drives: Sequence[_Drive], top: int) -> list[dict[str, Any]]:
-    """Fill in each drive's `chosen`, and list them all as `mined.json` does, the hardest first."""
+    """Fill in each drive's `chosen`, and list them all as `mined.json` does, the best first."""
     by_folder = {str(drive.summary.folder): drive for drive in drives}
-    chosen = hardest((x for drive in drives for x in _candidates(drive.summary.folder)), top)
+    chosen = most_useful([x for drive in drives for x in _candidates(drive.summary.folder)], top)
     if not chosen:
         raise AdventrtError("every frame of these results is blank; there is nothing to label")
     listed = []

@@ -1,7 +1,7 @@
 """Choosing frames: an even spread, or the hardest without near-duplicates."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +24,10 @@ class Candidate:
     index: int
     time: float
     file: str | None
+    shares: dict[str, float] = field(compare=False)
+    """Of its pixels, by the name of the class that the model gave them."""
+    light: tuple[float, float]
+    """Its brightness and its detail."""
 
     @classmethod
     def of(cls, line: dict[str, Any], source: str = "") -> "Candidate":
@@ -35,6 +39,8 @@ class Candidate:
             index=int(line["index"]),
             time=float(line["time"]),
             file=str(line["file"]) if "file" in line else None,
+            shares={name: float(x) for name, x in line["class_shares"].items()},
+            light=(float(line.get("brightness", 0)), float(line.get("detail", 0))),
         )
 
     def repeats(self, other: "Candidate") -> bool:
