@@ -1,70 +1,50 @@
-"""Adaptation methods side by side: one network, one schedule, and each run's last weights.
+"""What adaptation gains: each method, a few labels, and mined frames, by class.
 
-Runs go one to a core. Stop it at any time; the same command goes on where it was.
+Runs go one to a core, and each is scored with its last weights. Stop it at any time; the same
+command goes on where it was.
 """
 
 import argparse
 import json
 import os
+import random
 import statistics
 import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from measuring import CLI, THREADS, data, print_table
 
-from adventrt.train.defaults import resolve_config
 from adventrt.train.runs import CONFIG, WEIGHTS
 
-# Small views, for minutes a run on one core.
-SEGMENTER = {"size": "288x216", "crop": "192x160", "batch": 3, "steps": 1800}
+SHORT = {"steps": 600, "batch": 4, "frozen_stride": 8}
 DETECTOR = {"task": "detect", "crop": "160x160", "batch": 4, "steps": 1000}
-SIM_SIZE = "448x216"  # the simulator's frames are wider
-CEILING, DUSK = "target labels", "0001TP"
-ENSEMBLE = ("advent", "minent+er")
-SEGMENTER_DEFAULT, DETECTOR_DEFAULT = (
-    resolve_config(None, {"task": task, "source": "any", "target": "any"}).adaptation.method
-    for task in ("segment", "detect")
-)
-SEEDS = {
-    "sim-to-real": {
-        "source": 3,
-        "minent": 1,
-        "minent+er": 1,
-        "minent+cp": 1,
-        "advent": 3,
-        "style+mix": 3,
-        SEGMENTER_DEFAULT: 3,
-        CEILING: 1,
-    },
-    "day-to-dusk": {"source": 1, "style+mix": 1, SEGMENTER_DEFAULT: 1},
-    "clear-to-fog": {"source": 3, "minent+er": 3, "advent": 3, DETECTOR_DEFAULT: 3},
-}
+DUSK, UNSEEN_DRIVE, FEW = "0001TP", "Seq05VD*", 20
+CHOSEN_ON = 83  # the first fog frames, on which the detector's default was chosen
 
 
-def part_of(folder: Path, out: Path, *, dusk: bool) -> Path:
-    """Links to the frames of one time of day."""
-    for kind in ("images", "labels"):
-        (out / kind).mkdir(parents=True, exist_ok=True)
-        for file in (folder / kind).iterdir():
-            if file.name.startswith(DUSK) == dusk and not (out / kind / file.name).exists():
-                (out / kind / file.name).symlink_to(file.resolve())
-    (out / "classes.txt").write_bytes((folder / "classes.txt").read_bytes())
-    return out
+@dataclass(frozen=True)
+class Row:
+    """A setting's value may be a function of the seed, which is called when the run starts."""
+
+    name: str
+    settings: dict
+    seeds: int = 1
 
 
-def domains(shift: str, out: Path) -> tuple[Path, ...]:
-    """The source, the target and the frames that score."""
-    if shift == "clear-to-fog":
-        return tuple(data(f"data/boxes-{name}") for name in ("clear", "fog-train", "fog-val"))
-    train, val = data("data/real-train"), data("data/real-val")
-    if shift == "sim-to-real":
-        return data("data/sim"), train, val
-    return (
-        part_of(train, out / "data/day", dusk=False),
-        part_of(train, out / "data/dusk", dusk=True),
-        part_of(val, out / "data/dusk-val", dusk=True),
-    )
+@dataclass(frozen=True)
+class Table:
+    val: Path
+    rows: list[Row]
+    tuning: Path | None = None
+    """Labels of the target's own frames, for `--tune`."""
+    only: tuple[str, ...] = ("*",)
+    """The table is printed for each of these parts of `val`."""
 
 
 def adventrt(*arguments: object) -> dict:
@@ -73,62 +53,190 @@ def adventrt(*arguments: object) -> dict:
     return json.loads(subprocess.run(command, env=alone, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def stems(folder: Path) -> list[str]:
+    return sorted(file.stem for file in (folder / "images").iterdir())
+
+
+@dataclass
+class Lab:
+    out: Path
+    overrides: dict
+    _locks: dict[Path, threading.Lock] = field(default_factory=dict)
+
+    def part_of(self, folder: Path, name: str, kept: Iterable[str]) -> Path:
+        """A set of links to some of a set's frames."""
+        part, wanted = self.out / "data" / name, set(kept)
+        for file in folder.rglob("*.*"):
+            link = part / file.relative_to(folder)
+            if (file.stem in wanted or file.parent == folder) and not link.exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file.resolve())
+        return part
+
+    def trained(self, row: Row, seed: int) -> Path:
+        folder = self.out / f"{row.name.replace(', ', '-').replace(' ', '-')}-{seed}"
+        with self._locks.setdefault(folder, threading.Lock()):
+            if not (folder / CONFIG).exists():
+                settings = {k: x(seed) if callable(x) else x for k, x in row.settings.items()}
+                settings |= {"seed": seed} | self.overrides
+                recipe = folder.with_name(f"{folder.name}.toml")
+                lines = (f"{key} = {json.dumps(x, default=str)}\n" for key, x in settings.items())
+                recipe.write_text("".join(lines))
+                started = time.monotonic()
+                adventrt("train", "--recipe", recipe, "--out", folder)
+                (folder / "minutes").write_text(f"{(time.monotonic() - started) / 60:.0f}")
+            elif not (folder / WEIGHTS).exists():
+                adventrt("train", "--resume", folder)
+        return folder
+
+    def report(self, row: Row, seed: int, val: Path, only: str) -> dict:
+        folder = self.trained(row, seed)
+        file = folder / f"{val.name}-{only.strip('*')}.json"
+        if not file.exists():
+            file.write_text(json.dumps(adventrt("eval", folder, "--data", val, "--only", only)))
+        minutes = (folder / "minutes").read_text() if (folder / "minutes").exists() else ""
+        return json.loads(file.read_text()) | {"minutes": minutes}
+
+    def with_drawn(self, seed: int) -> list[Path]:
+        real = data("data/real-train")
+        drawn = random.Random(seed).sample(stems(real), FEW)
+        return [data("data/sim"), self.part_of(real, f"drawn-{seed}", drawn)]
+
+    def with_mined(self, miner: Row, seed: int) -> list[Path]:
+        """The frames that `mine` chooses with that row's model, with their true labels."""
+        real, work = data("data/real-train"), self.out / "data" / f"mining-{seed}"
+        bundle, results, mined = work / "bundle", work / "results", work / "mined"
+        run, again = self.trained(miner, seed), "--overwrite"
+        subprocess.run([*CLI, "export", run, "--out", bundle, again], check=True, stdout=2)
+        adventrt(
+            "infer", real / "images", "--model", bundle, "--save=none", "--out", results, again
+        )
+        frames = adventrt("mine", results, "--top", FEW, "--out", mined, again)["frames"]
+        chosen = [Path(frame["file"]).stem for frame in frames]
+        return [data("data/sim"), self.part_of(real, f"mined-{seed}", chosen)]
+
+
+def tables(lab: Lab) -> dict[str, Table]:
+    sim, real, val = data("data/sim"), data("data/real-train"), data("data/real-val")
+    kitti, fog = data("data/kitti-train"), data("data/boxes-fog-val")
+    day = lab.part_of(real, "day", (x for x in stems(real) if not x.startswith(DUSK)))
+    dusk = lab.part_of(real, "dusk", (x for x in stems(real) if x.startswith(DUSK)))
+    some_sim = lab.part_of(sim, "some-sim", stems(sim)[::5])
+    to_real = {"source": sim, "target": real / "images"}
+    to_fog = DETECTOR | {"source": data("data/boxes-clear"), "target": data("data/boxes-fog-train")}
+    source = Row("source only, short", SHORT | {"source": sim}, 3)
+
+    def with_few(name: str, sources: Callable[[int], list[Path]]) -> Row:
+        return Row(f"20 {name}, short", SHORT | {"source": sources}, 3)
+
+    return {
+        "defaults": Table(
+            val,
+            [
+                Row("source only", {"source": sim}),
+                Row("default", to_real, 2),
+                Row("target labels", {"source": real}),
+            ],
+            real,
+            ("*", UNSEEN_DRIVE),
+        ),
+        "methods": Table(
+            val,
+            [
+                source,
+                Row("minent, short", SHORT | to_real | {"method": "minent"}),
+                Row("advent, short", SHORT | to_real | {"method": "advent"}, 3),
+                Row(
+                    "control, short", SHORT | {"source": sim, "target": some_sim, "method": "guide"}
+                ),
+                Row("default, short", SHORT | to_real),
+                Row("default, 20 labelled, short", SHORT | to_real | {"source": lab.with_drawn}),
+                Row("target labels, short", SHORT | {"source": real}),
+            ],
+            real,
+            ("*", UNSEEN_DRIVE),
+        ),
+        "mining": Table(
+            val,
+            [
+                source,
+                with_few("drawn", lab.with_drawn),
+                with_few("mined", partial(lab.with_mined, source)),
+            ],
+            only=("*", UNSEEN_DRIVE),
+        ),
+        "dusk": Table(
+            val,
+            [
+                Row("day only, short", SHORT | {"source": day}),
+                Row("to dusk, short", SHORT | {"source": day, "target": dusk}),
+            ],
+            dusk,
+            (f"{DUSK}*",),
+        ),
+        "kitti": Table(
+            data("data/kitti-val"),
+            [source, Row("to KITTI, short", SHORT | {"source": sim, "target": kitti / "images"})],
+            kitti,
+        ),
+        "fog": Table(
+            lab.part_of(fog, "fog-held-out", stems(fog)[CHOSEN_ON:]),
+            [Row("clear only", to_fog | {"method": "source"}), Row("to fog", to_fog)],
+        ),
+    }
+
+
 def print_scores(title: str, reports: dict[str, list[dict]]) -> None:
     """The headline is mIoU, or a detector's AP50 for vehicles: no other class has enough boxes."""
     first = next(iter(reports.values()))[0]
     key, headline = ("iou", "mIoU") if "iou" in first else ("ap50", "Vehicle AP50")
     rows = []
-    for method, found in reports.items():
+    for name, found in reports.items():
         seeds = [100 * report.get("miou", report[key]["vehicle"]) for report in found]
         by_class = (statistics.mean(100 * (r[key][c] or 0) for r in found) for c in first[key])
-        mean, each = f"{statistics.mean(seeds):.1f}", ", ".join(f"{x:.1f}" for x in seeds)
-        rows.append((method, mean, each, *(f"{x:.0f}" for x in by_class)))
+        right = [100 * r["pixel_accuracy"] for r in found if "pixel_accuracy" in r]
+        rows.append(
+            (
+                name,
+                f"{statistics.mean(seeds):.1f}",
+                ", ".join(f"{x:.1f}" for x in seeds),
+                f"{statistics.mean(right):.1f}" if right else "",
+                found[0]["minutes"],
+                *(f"{x:.1f}" for x in by_class),
+            )
+        )
     classes = [f"{c} ({first['boxes'][c]})" if "boxes" in first else c for c in first[key]]
-    print_table(title, ("Method", headline, "By seed", *classes), rows)
+    print_table(title, ("Run", headline, "By seed", "Accuracy", "Minutes", *classes), rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shift", nargs="?", default="sim-to-real", choices=SEEDS)
-    parser.add_argument("--methods", nargs="+", help="these only, with one seed each")
+    parser.add_argument("tables", nargs="*", help="defaults, methods, mining, dusk, kitti or fog")
+    parser.add_argument("--rows", nargs="+", help="only these")
+    parser.add_argument("--jobs", type=int, default=THREADS, help="runs at once")
     parser.add_argument("--set", type=json.loads, default={}, help="more settings, as JSON")
     parser.add_argument("--tune", action="store_true", help="score on the target's own labels")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     if options.set and not options.out:
         parser.error("--set makes other runs; give them their own --out")
-    out = options.out or Path("runs/benchmark", options.shift)
-    out.mkdir(parents=True, exist_ok=True)
-    source, target, val = domains(options.shift, out)
-    val = target if options.tune else val
-    seeds = dict.fromkeys(options.methods, 1) if options.methods else SEEDS[options.shift]
-
-    def run(job: tuple[str, int]) -> dict:
-        method, seed = job
-        folder, recipe = out / f"{method}-{seed}", out / f"{method}-{seed}.toml"
-        settings = {"source": str(source), "target": str(target), "method": method, "seed": seed}
-        settings |= DETECTOR if options.shift == "clear-to-fog" else SEGMENTER
-        if method == CEILING:
-            settings |= {"source": str(target), "method": "source"}
-        elif options.shift == "sim-to-real":
-            settings["source_size"] = SIM_SIZE
-        settings |= options.set
-        recipe.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
-        if not (folder / CONFIG).exists():
-            adventrt("train", "--recipe", recipe, "--out", folder)
-        elif not (folder / WEIGHTS).exists():
-            adventrt("train", "--resume", folder)
-        return adventrt("eval", folder, "--data", val)
-
-    jobs = [(method, seed) for seed in range(3) for method, count in seeds.items() if seed < count]
-    reports: dict[str, list[dict]] = {method: [] for method in seeds}
-    with ThreadPoolExecutor(THREADS) as pool:
-        for (method, _), report in zip(jobs, pool.map(run, jobs), strict=True):
-            reports[method].append(report)
-    if options.shift == "sim-to-real" and set(ENSEMBLE) <= set(reports):
-        members = (out / f"{method}-0" for method in ENSEMBLE)
-        reports["ensemble"] = [adventrt("eval", *members, "--data", val)]
-    print_scores(f"{options.shift}, scored on {val.name}", reports)
+    lab = Lab((options.out or Path("runs/benchmark/adaptation")).absolute(), options.set)
+    known = tables(lab)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        waiting = {}
+        for name in options.tables or known:
+            table = known[name]
+            val = table.tuning if options.tune else table.val
+            if val is None:
+                parser.error(f"{name} has no labels to tune on")
+            rows = [row for row in table.rows if not options.rows or row.name in options.rows]
+            for only in ("*",) if options.tune else table.only:
+                waiting[f"{name}, scored on {val.name}/{only}"] = {
+                    row.name: [pool.submit(lab.report, row, x, val, only) for x in range(row.seeds)]
+                    for row in rows
+                }
+        for title, by_row in waiting.items():
+            print_scores(title, {row: [x.result() for x in runs] for row, runs in by_row.items()})
 
 
 if __name__ == "__main__":

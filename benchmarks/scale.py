@@ -3,6 +3,7 @@
 python benchmarks/scale.py [GROUP...]
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from time import perf_counter
 import av
 import cv2
 import numpy as np
+import onnxruntime
 import torch
 from measuring import CLI, data, median_seconds, print_table
 from peers import onnxruntime_runner, torch_maps
@@ -30,8 +32,11 @@ from adventrt.runtime.bundle import ONNX, Bundle
 from adventrt.runtime.frames import Size
 from adventrt.runtime.media.sources import open_source
 from adventrt.runtime.media.video_writer import VideoWriter, from_rgb
+from adventrt.runtime.monitor.choosing import most_useful
+from adventrt.runtime.monitor.ranking import Candidate
+from adventrt.runtime.results.frame_lines import read_lines
 from adventrt.runtime.workers import mapped
-from adventrt.train import evaluate, train
+from adventrt.train import compare, evaluate, train
 from adventrt.train.data.streets import draw_street, write_streets
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
@@ -132,6 +137,8 @@ def images() -> Iterator[Row]:
         floor = "Decoding", on_every_core(cv2.imread, links)
         job = f"{count} images, tiny network"
         yield inferred(job, [f"images{count}"], *floor, model=tiny, save="none")
+    floor = on_every_core(cv2.imread, linked(files, Path("few"), 200)) + network(200)
+    yield inferred("200 images", ["few"], "Decoding and network", floor, save="none")
 
 
 def video() -> Iterator[Row]:
@@ -155,6 +162,25 @@ def outputs() -> Iterator[Row]:
         yield inferred(f"100 frames of 1080p, `--save {save}`", [clip], *floor, save=save)
 
 
+def features() -> Iterator[Row]:
+    """Each option of `infer` beside the same call without it."""
+    for size, frames in (Size(640, 360), 100), (Size(1920, 1080), 100):
+        clip, mask = highway(size, frames), np.full(size.shape, 255, np.uint8)
+        mask[-size.height // 8 :] = 0
+        cv2.imwrite("mask.png", mask)
+        Path("camera.toml").write_text('mask = "mask.png"')
+        call = partial(infer, clip, save="none", overwrite=True)
+        plain = min(seconds(call) for _ in range(2))
+        for flag, options in (
+            ("--smooth", {"smooth": True}),
+            ("--every 3", {"every": 3}),
+            ("--camera camera.toml", {"camera": "camera.toml"}),
+        ):
+            job = f"{frames} frames of {size.height}p, `{flag.removesuffix(' camera.toml')}`"
+            command = f"infer {clip} --save none --overwrite {flag}"
+            yield row(job, command, partial(call, **options), "Without it", plain)
+
+
 def calls() -> Iterator[Row]:
     def compared(job: str, ours: Work, floor: str, theirs: Work) -> Row:
         times = median_seconds({"ours": ours, floor: theirs}, 9).values()
@@ -172,6 +198,11 @@ def calls() -> Iterator[Row]:
             yield compared(f"`predict`, {size.height}p", ours, "Network", alone)
 
 
+def random_shares(rng: np.random.Generator) -> dict:
+    shares = rng.dirichlet([0.3] * len(STARTER.interface.classes)).round(6).tolist()
+    return {"class_shares": dict(zip(STARTER.interface.classes, shares, strict=True))}
+
+
 def mining() -> Iterator[Row]:
     tiny, size = tiny_bundle("tiny"), Size(640, 360)
 
@@ -186,6 +217,15 @@ def mining() -> Iterator[Row]:
         call, floor = partial(mine, out, top=count), decoding(*clips[:count])
         job = f"`mine`, {count} frames of {count} drives"
         yield row(job, f"mine {out} --top {count}", call, "Decoding the drives", floor)
+    rng, (line, *_) = np.random.default_rng(0), read_lines(next(Path(out).rglob("frames.jsonl")))
+    texts = [
+        json.dumps(line | {"time": second, "signature": rng.bytes(16).hex()} | random_shares(rng))
+        for second in range(100_000)
+    ]
+    parsing = seconds(lambda: deque(map(json.loads, texts), 0))
+    choosing = seconds(lambda: most_useful([Candidate.of(json.loads(x)) for x in texts], 200))
+    job = "Choosing 200 frames of 100,000 seconds"
+    yield job, "", "", f"{choosing:.2f}", f"{parsing:.2f}", "Parsing", f"{choosing / parsing:.2f}"
 
 
 def training() -> Iterator[Row]:
@@ -204,10 +244,34 @@ def training() -> Iterator[Row]:
     yield row("The same, checked before", command, call, "Decoding the masks", floor)
 
 
+def original(model: Path, frames: int) -> None:
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    (given,) = session.get_inputs()
+    for _ in range(frames):
+        session.run(None, {given.name: np.zeros(given.shape, np.float32)})
+
+
 def models() -> Iterator[Row]:
-    val = data("data/real-val")
-    call, floor = partial(evaluate, "starter", data=val), network(114)
-    yield row("`eval`, 114 frames", f"eval starter --data {val}", call, "Network", floor)
+    for val in data("data/real-val"), data("data/kitti-val"):
+        images = sorted((val / "images").iterdir())
+        decoded, once = on_every_core(cv2.imread, images), network(len(images))
+        frames = "{} frames of {}x{}".format(len(images), *cv2.imread(images[0]).shape[1::-1])
+        call, beside = partial(evaluate, "starter", data=val), "Decoding and network"
+        yield row(f"`eval`, {frames}", f"eval starter --data {val}", call, beside, decoded + once)
+        call, command = partial(compare, "starter", "starter", data=val), "compare starter starter"
+        floor = decoded + 2 * once
+        yield row(f"`compare`, {frames}", f"{command} --data {val}", call, beside, floor)
+    theirs, clip = data("data/models/twinlitenet.onnx"), highway(Size(1280, 720), 50)
+    stated = {"classes": "other,road", "mean": 0, "std": 255, "output": "da", "frames": clip}
+    flags = " ".join(f"--{key} {value}" for key, value in stated.items())
+    call = partial(export, theirs, **stated)
+    yield row(
+        "`export FILE.onnx`",
+        f"export {theirs} {flags}",
+        call,
+        "A run of 32 frames",
+        seconds(partial(original, theirs, 32)),
+    )
     from adventrt.train.checkpoints import load_checkpoint
 
     model = load_checkpoint(run := untrained_run("run"))
@@ -216,7 +280,10 @@ def models() -> Iterator[Row]:
     yield row("`export`", "export run", partial(export, run), "`torch.onnx.export`", plain)
 
 
-GROUPS = {x.__name__: x for x in (start, images, video, outputs, calls, mining, training, models)}
+GROUPS = {
+    x.__name__: x
+    for x in (start, images, video, outputs, features, calls, mining, training, models)
+}
 
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:

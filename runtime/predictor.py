@@ -179,13 +179,14 @@ class Predictor:
             time = max(now - self._first_call, 0)
         return self.process(Frame(_checked(rgb), next(self._indices), time))
 
-    def logits(self, rgb: Any) -> Logits:
+    def logits(self, rgb: Any, *, alone: bool = True) -> Logits:
         """`model`'s own output for this frame alone: for a segmenter CxHxW, before upsampling.
 
-        With a camera, they cover its crop.
+        With a camera, they cover its crop. A call that is `alone` takes every CPU thread; where
+        several threads call at once, it is faster to say that they are not.
         """
         frame, task = Frame(_checked(rgb)), self.interface.task
-        with self._open_path().stages.prepare(frame, Request(camera=self.camera), True) as work:
+        with self._open_path().stages.prepare(frame, Request(camera=self.camera), alone) as work:
             work.run_network(task)
             return work.logits(task)
 

@@ -19,7 +19,7 @@ RECIPES = Path(__file__).with_name("recipes")
 _TRUTH = re.compile(r"^[ \t]*\w+[ \t]*=[ \t]*(true|false)\b", re.IGNORECASE | re.MULTILINE)
 Settings = dict[str, Any]
 _TUNED: dict[str, Settings] = {
-    "guide": {"encoder_rate": 1.0},
+    "guide": {"encoder_rate": 1.0, "frozen_stride": 8},
 }
 """By term, for a real-time segmenter that starts from a pretrained encoder and has a source."""
 
@@ -96,8 +96,6 @@ def _defaults(chosen: Settings) -> Settings:
         base |= read_recipe("streets")
     if not (base | chosen).get("pretrained", True) and not (start.weights or adapts_a_model):
         base |= {"encoder_rate": 1.0, "freeze_encoder_norms": False}  # it has nothing to keep
-    elif arch == asked.arch and not base and not start.init:
-        base["frozen_stride"] = 8  # those layers would be a third of a step, and gain nothing
     if start.init or asked.adaptation.teacher:  # the labels to learn from are good already
         base["self_training_start"] = 0.0
     if adapts_a_model:
@@ -109,7 +107,8 @@ def _defaults(chosen: Settings) -> Settings:
 
 def _tuned(config: TrainConfig) -> Settings:
     names = Method.of(config).names
-    is_new = config.data.source and not config.start.init
+    start = config.start
+    is_new = config.data.source and not start.init and (start.pretrained or start.weights)
     if config.task == DETECT or config.arch != TrainConfig().arch or not is_new:
         return {}
     return {key: value for name in names for key, value in _TUNED.get(name, {}).items()}

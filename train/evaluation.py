@@ -1,5 +1,6 @@
 """`eval`: score runs, checkpoints and bundles on labelled frames. Bundles need no PyTorch."""
 
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,7 +24,7 @@ from ..runtime.predictor import Predictor
 from ..runtime.workers import mapped
 from .box_metrics import BoxScores
 from .data import Names, open_data
-from .data.labelled import IGNORE, AnySet, BoxSet, LabelledSet, MaskSet
+from .data.labelled import IGNORE, AnySet, BoxSet, LabelledSet, Mask, MaskSet
 from .metrics import Scores
 from .uncertainty import PixelSample
 
@@ -40,6 +41,19 @@ class Model(Protocol):
     def interface(self) -> Interface: ...
 
     def logits(self, rgb: Rgb) -> Logits: ...
+
+
+class SharedModel:
+    """A model that `READERS` threads call. A bundle runs a frame on each core, which is fastest."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.interface, self._lock = model, model.interface, threading.Lock()
+
+    def logits(self, rgb: Rgb) -> Logits:
+        if isinstance(self._model, Predictor):
+            return self._model.logits(rgb, alone=False)
+        with self._lock:  # PyTorch spreads one frame over every core
+            return self._model.logits(rgb)
 
 
 def open_model(name: StrPath, size: Size | None, device: str, owner: ExitStack) -> Model:
@@ -85,9 +99,13 @@ def boxes_in(output: Logits, interface: Interface, shape: Shape, scene: Scene) -
 def _score_masks(members: Sequence[Model], data: MaskSet) -> tuple[Scores, dict[str, Any]]:
     align_corners = members[0].interface.align_corners
     scores, sample = Scores(data.classes), PixelSample(len(data), align_corners)
+
+    def answer(index: int) -> tuple[Mask, Logits]:
+        rgb, truth = data.read(index)
+        return truth, np.mean([member.logits(rgb) for member in members], axis=0)
+
     with progress("Scoring", len(data)) as advance:
-        for rgb, truth in mapped(data.read, range(len(data)), READERS):
-            logits = np.mean([member.logits(rgb) for member in members], axis=0)
+        for truth, logits in mapped(answer, range(len(data)), READERS):
             scores.add(truth, *entropy_map(logits, truth.shape, align_corners))
             sample.add(truth, logits)
             advance()
@@ -97,11 +115,14 @@ def _score_masks(members: Sequence[Model], data: MaskSet) -> tuple[Scores, dict[
 
 def _score_boxes(model: Model, data: BoxSet) -> tuple[BoxScores, dict[str, Any]]:
     scores = BoxScores(data.classes)
+
+    def answer(index: int) -> list[Box]:
+        rgb = data.read_image(index)
+        return boxes_in(model.logits(rgb), model.interface, rgb.shape[:2], scene_of(data, index))
+
     with progress("Scoring", len(data)) as advance:
-        for index, (rgb, truth) in enumerate(mapped(data.read, range(len(data)), READERS)):
-            scene = scene_of(data, index)
-            found = boxes_in(model.logits(rgb), model.interface, rgb.shape[:2], scene)
-            scores.add(truth, found, data.lacking(index))
+        for index, found in enumerate(mapped(answer, range(len(data)), READERS)):
+            scores.add(data.read_labels(index), found, data.lacking(index))
             advance()
     return scores, scores.report()
 
@@ -110,7 +131,7 @@ def score(
     members: Sequence[Model], data: MaskSet | BoxSet, plot: StrPath | None = None
 ) -> dict[str, Any]:
     """Score the mean of the members' logits, at the size of each frame's labels."""
-    classes = members[0].interface.classes
+    classes, members = members[0].interface.classes, [SharedModel(x) for x in members]
     scores: Scores | BoxScores
     if isinstance(data, BoxSet):
         scores, report = _score_boxes(members[0], in_classes(data, classes))

@@ -53,7 +53,8 @@ def most_useful(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
             break
         chosen.append(candidates[best])
         held += amounts[best]
-        nearest = np.minimum(nearest, np.abs(lengths + lengths[best] - 2 * scenes @ scenes[best]))
+        distances = lengths + lengths[best] - 2 * (scenes @ scenes[best])  # squared
+        nearest = np.minimum(nearest, distances.clip(0))
     return chosen
 
 
@@ -64,8 +65,8 @@ def _best_new(
     chosen: Sequence[Candidate],
 ) -> int | None:
     """Each frame that it looks at is struck from `is_left`."""
-    while is_left.any():
-        best = int(np.where(is_left, gains, -1).argmax())
+    order = np.argsort(-gains)
+    for best in map(int, order[is_left[order]]):
         is_left[best] = False
         if not any(map(candidates[best].repeats, chosen)):
             return best

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..compute.overlay import OverlayLayout
 from ..frames import Result
-from ..media.pngs import grey_png, labels_png
+from ..media.pngs import labels_png, quick_png
 from ..monitor.alarm import ShiftAlarm
 from ..predictor import Predictor
 from ..result_files import ENTROPY, LABELS
@@ -48,9 +48,9 @@ class Plan:
         if LABELS in self.pngs:
             pngs[LABELS] = labels_png(result.labels, self.predictor.bundle.colours)
         if IDS in self.pngs:
-            pngs[IDS] = grey_png(result.labels)
+            pngs[IDS] = quick_png(result.labels)
         if ENTROPY in self.pngs:
-            pngs[ENTROPY] = grey_png(result.entropy_levels)
+            pngs[ENTROPY] = quick_png(result.entropy_levels)
         return Encoded(result, _line_of(result, self.predictor), pngs)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from ..files import atomic
-from ..media.pngs import grey_png, labels_png
+from ..media.pngs import labels_png, quick_png
 from ..result_files import ENTROPY, LABELS
 from .encoding import Encoded, Plan
 
@@ -22,7 +22,7 @@ def is_as_we_encode(path: Path) -> bool:
         with Image.open(path) as image:
             values, palette = np.asarray(image), image.getpalette() or []
         colours = list(zip(palette[::3], palette[1::3], palette[2::3], strict=True))
-        return path.read_bytes() == (labels_png(values, colours) if colours else grey_png(values))
+        return path.read_bytes() == (labels_png(values, colours) if colours else quick_png(values))
     return False
 
 

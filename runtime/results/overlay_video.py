@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..files import atomic
+from ..media.pngs import quick_png
 from ..media.video_writer import open_writer, video_frame
 from ..result_files import STILL, VIDEO
 from .encoding import Encoded, Plan
@@ -26,7 +27,7 @@ class OverlayVideo:
         self._writer.write(video_frame(overlay), time - self._start)
         if self._still:
             with atomic(self._still) as file:
-                video_frame(overlay).to_image().save(file, compress_level=1)
+                file.write_bytes(quick_png(video_frame(overlay).to_ndarray(format="rgb24")))
 
     def close(self) -> None:
         self._writer.close()

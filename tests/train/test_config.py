@@ -45,12 +45,12 @@ def test_the_default_method(flags, method):
     ("flags", "stride", "rate"),
     [
         ({}, 8, 1),
-        ({"method": "source"}, 8, 0.2),
+        ({"method": "source"}, 0, 0.2),
         ({"encoder_rate": 0.5, "frozen_stride": 0}, 0, 0.5),
         ({"init": "run"}, 0, 0.2),
         ({"arch": "resnet18"}, 0, 0.2),
         ({"task": "detect"}, 0, 0.2),
-        ({"pretrained": False}, 0, 1),
+        ({"pretrained": False, "guide_weights": "file"}, 0, 1),
     ],
 )
 def test_tuned_settings_serve_only_the_network_that_they_were_tuned_on(flags, stride, rate):

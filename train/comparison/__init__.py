@@ -26,7 +26,7 @@ from ...runtime.results.output_folders import OUTPUTS
 from ...runtime.workers import mapped
 from ..data import Names, open_data
 from ..data.labelled import BoxSet, MaskSet
-from ..evaluation import READERS, in_classes, open_model, scene_of
+from ..evaluation import READERS, SharedModel, in_classes, open_model, scene_of
 from ..unlabelled import open_frames
 from .intervals import groups_of, verdict
 from .on_footage import disagreements
@@ -76,7 +76,7 @@ def compare(
     with terminate_as_interrupt(), ExitStack() as owner:
         folder = owner.enter_context(claimed(Path(out)) if out else new_folder(OUTPUTS, "compare"))
         check_output(folder, CONTENTS, overwrite=overwrite)
-        models = [open_model(name, None, device, owner) for name in (old, new)]
+        models = [SharedModel(open_model(name, None, device, owner)) for name in (old, new)]
         task = models[0].interface.task
         if task != models[1].interface.task:
             raise AdventrtError(
@@ -98,10 +98,14 @@ def compare(
 
 def _tally(pair: Pair[Any], data: MaskSet | BoxSet) -> list[float]:
     """How much better the new model does on each frame."""
+
+    def answer(index: int) -> tuple[Any, list[Any]]:
+        rgb, truth = data.read(index)
+        return truth, pair.answers(rgb, scene_of(data, index), truth)
+
     gains = []
     with progress("Comparing", len(data)) as advance:
-        for index, (rgb, truth) in enumerate(mapped(data.read, range(len(data)), READERS)):
-            answers = pair.answers(rgb, scene_of(data, index), truth)
+        for index, (truth, answers) in enumerate(mapped(answer, range(len(data)), READERS)):
             gains.append(pair.tally(truth, answers, data.lacking(index)))
             advance()
     return gains
@@ -156,14 +160,21 @@ def _changed_frames(
         "worse": [index for index in rising[:_PICTURES_EACH_WAY] if gains[index] < 0],
         "better": [index for index in rising[::-1][:_PICTURES_EACH_WAY] if gains[index] > 0],
     }
-    listed = []
-    for way, indices in chosen.items():
-        for rank, index in enumerate(indices, 1):
-            (rgb, truth), name = data.read(index), f"{way}-{rank}.jpg"
-            answers = pair.answers(rgb, scene_of(data, index), truth)
-            pictures[name] = pair.picture(rgb, answers, truth)
-            listed.append({"image": str(data.images[index]), "gain": gains[index], "picture": name})
-    return listed
+    by_name = {
+        f"{way}-{rank}.jpg": index
+        for way, indices in chosen.items()
+        for rank, index in enumerate(indices, 1)
+    }
+
+    def draw(index: int) -> bytes:
+        rgb, truth = data.read(index)
+        return pair.picture(rgb, pair.answers(rgb, scene_of(data, index), truth), truth)
+
+    pictures.update(zip(by_name, mapped(draw, by_name.values(), READERS), strict=True))
+    return [
+        {"image": str(data.images[index]), "gain": gains[index], "picture": name}
+        for name, index in by_name.items()
+    ]
 
 
 def _write(folder: Path, report: dict[str, Any], pictures: dict[str, bytes]) -> None:

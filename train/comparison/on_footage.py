@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,8 @@ from ...runtime.console import progress
 from ...runtime.files import StrPath
 from ...runtime.frames import Frame, Rgb
 from ...runtime.media.addresses import shown
+from ...runtime.workers import mapped
+from ..evaluation import READERS
 from ..unlabelled import open_frames
 from .pairs import Overlap, Pair
 
@@ -28,6 +31,8 @@ class _Seen:
     differing: int
     """The pixels or boxes that one model has and the other lacks."""
     place: dict[str, Any]
+    moment: object
+    overlap: Overlap
     rgb: Rgb
     answers: list[Any]
 
@@ -58,21 +63,27 @@ def disagreements(
     count = 0
 
     def see(name: StrPath, frame: Frame) -> _Seen:
-        nonlocal count, overlaps
         rgb = np.ascontiguousarray(camera.cropped(frame.rgb())) if camera else frame.rgb()
         answers = pair.answers(rgb, camera.scene(frame.shape) if camera else None)
         overlap = pair.overlap(*answers)
-        count, overlaps = count + 1, overlaps + overlap
         place = {"source": shown(name), "index": frame.index}
         place |= {"file": frame.file} if frame.file else {"time": frame.time}
         differing = int((overlap.either - overlap.both).sum())
-        return _Seen(pair.disagreement(overlap), differing, place, rgb, answers)
+        moment = _moment(frame, _SECONDS_A_PICTURE)
+        return _Seen(pair.disagreement(overlap), differing, place, moment, overlap, rgb, answers)
 
     def worst_of_each_moment() -> Iterator[_Seen]:
+        nonlocal count, overlaps
         for name in sources:
-            with closing(_sampled(name)) as sampled:
-                for _, frames in groupby(sampled, lambda x: _moment(x, _SECONDS_A_PICTURE)):
-                    yield max((see(name, frame) for frame in frames), key=_Seen.rank)
+            with (
+                closing(_sampled(name)) as sampled,
+                closing(mapped(partial(see, name), sampled, READERS)) as all_seen,
+            ):
+                for _, group in groupby(all_seen, lambda seen: seen.moment):
+                    moment = list(group)
+                    count += len(moment)
+                    overlaps += np.sum([seen.overlap for seen in moment], axis=0)
+                    yield max(moment, key=_Seen.rank)
 
     most = []
     for rank, seen in enumerate(heapq.nlargest(_PICTURES, worst_of_each_moment(), _Seen.rank), 1):
