@@ -20,6 +20,7 @@ _TRUTH = re.compile(r"^[ \t]*\w+[ \t]*=[ \t]*(true|false)\b", re.IGNORECASE | re
 Settings = dict[str, Any]
 _TUNED: dict[str, Settings] = {
     "guide": {"encoder_rate": 1.0, "frozen_stride": 8},
+    "advent": {"entropy_start": 0.5, "target_weight": 0.005},
 }
 """By term, for a real-time segmenter that starts from a pretrained encoder and has a source."""
 

@@ -150,6 +150,11 @@ def _choose(drives: Sequence[_Drive], top: int) -> list[dict[str, Any]]:
     chosen = most_useful([x for drive in drives for x in _candidates(drive.summary.folder)], top)
     if not chosen:
         raise AdventrtError("every frame of these results is blank; there is nothing to label")
+    if len(chosen) < top:
+        log.info(
+            f"Found {len(chosen)} of the {top} asked for: the other frames are blank, look like a "
+            f"chosen one, or are within {NEAR_SECONDS} s of one"
+        )
     listed = []
     for rank, frame in enumerate(chosen, 1):
         drive = by_folder[frame.source]

@@ -1,5 +1,3 @@
 """The matrices between YUV and RGB, as red's and blue's shares of luma."""
 
-Matrix = tuple[float, float, bool]
-"""The two shares, and whether the range is full."""
 BT601, BT709, BT2020 = (0.299, 0.114), (0.2126, 0.0722), (0.2627, 0.0593)

@@ -22,9 +22,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...cpp_ops.plans import ColourMatrix
 from ..errors import AdventrtError
 from ..frames import Rgb, Yuv420, check_frame_size
-from .colour import BT601, BT709, BT2020, Matrix
+from .colour import BT601, BT709, BT2020
 
 START_SECONDS = 30  # its first run on a machine indexes every plug-in
 LAUNCHER = "gst-launch-1.0"
@@ -77,7 +78,7 @@ class Caps:
         )
 
     @property
-    def matrix(self) -> Matrix:
+    def matrix(self) -> ColourMatrix:
         """Colorimetry is a name, or `range:matrix:curve:primaries`. Else the height decides."""
         usual = BT709 if self.height > _LARGEST_SD_HEIGHT else BT601
         is_numbered = self.colorimetry.count(":") == 3
@@ -93,7 +94,7 @@ class Buffer(NamedTuple):
     caps: Caps
     nanoseconds: int | None
 
-    def picture(self, matrix: Matrix | None = None) -> Rgb | Yuv420:
+    def picture(self, matrix: ColourMatrix | None = None) -> Rgb | Yuv420:
         """With no copy, unless its size is odd. `matrix` overrides that of the caps."""
         width, height = self.caps.width, self.caps.height
         if self.caps.format == "RGB":

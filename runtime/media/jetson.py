@@ -11,8 +11,8 @@ from typing import Any
 
 import av
 
+from ...cpp_ops.plans import ColourMatrix
 from ..frames import Rgb, Yuv420
-from .colour import Matrix
 from .decoding import Pictures
 from .gstreamer import START_SECONDS, Pipeline, PipelineError
 
@@ -51,7 +51,7 @@ class Decoder:
     """
 
     def __init__(
-        self, pictures: Pictures, size: tuple[int, int], matrix: Matrix, *, strict: bool
+        self, pictures: Pictures, size: tuple[int, int], matrix: ColourMatrix, *, strict: bool
     ) -> None:
         codec = pictures.stream.codec_context
         name, boxed = _CODECS[codec.name]

@@ -1,6 +1,5 @@
 """Measuring a frame's statistics from thumbnails of its picture and its entropy."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import cv2
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cpp_ops import entropy_map, resize
-from ..baseline import GRID, Baseline, Statistics
+from ..baseline import GRID, Statistics
 
 THUMBNAIL = (64, 128)
 _BORDER = np.ones((3, 3), np.uint8)
@@ -80,15 +79,6 @@ def measure(
 ) -> Statistics:
     _, entropy = entropy_map(logits, THUMBNAIL, align_corners, threads=1)
     return measure_thumbnails(resize(network_input, THUMBNAIL, threads=1), entropy, scene)
-
-
-def measure_baseline(
-    inputs: Iterable[NDArray[np.uint8]],
-    network: Callable[[NDArray[np.uint8]], NDArray[Any]],
-    align_corners: bool,
-    scene: Scene = None,
-) -> Baseline:
-    return Baseline.of_statistics(measure(x, network(x), align_corners, scene) for x in inputs)
 
 
 def look_alike(signature: int, other: int) -> bool:

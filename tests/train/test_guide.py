@@ -76,7 +76,10 @@ def test_labelled_target_frames_get_their_share_and_the_target_s_centre(streets,
     guide = fitted_on(open_masks([streets / "clear", streets / "fog"]), tiny_guide, frames=8)
     assert np.bincount(guide.source.origins[guide._chosen]).tolist() == [6, 2]
     pictures = [Picture.of(file) for file in open_masks(streets / "fog").images]
-    fog, examples = _mean_of(guide._features(pictures)), guide._examples()
+    fog, examples = (
+        _mean_of(zip(guide._features(pictures), pictures, strict=True)),
+        guide._examples(),
+    )
     centres = guide._centres(examples, fog)
     assert centres[1] is fog and centres[0] is not fog
     assert guide._centres(examples, fog + 100)[1].equal(centres[0])

@@ -49,8 +49,13 @@ def _covering(label_counts: NDArray[np.int64], count: int) -> list[int]:
     return chosen
 
 
-def _mean_of(features: Iterable[Tensor]) -> Tensor:
-    return torch.stack([x.float().mean((2, 3), keepdim=True) for x in features]).mean(0)
+def _mean_of(seen: Iterable[tuple[Tensor, Picture]]) -> Tensor:
+    """Layers x channels x 1 x 1, of pictures' features where their cameras show a scene."""
+    means = [
+        in_scene(features.flatten(0, 1).float(), picture).mean(0).view(len(features), -1, 1, 1)
+        for features, picture in seen
+    ]
+    return torch.stack(means).nanmean(0)
 
 
 @dataclass(frozen=True)
@@ -111,9 +116,13 @@ class FromSource:
 
     def _centres(self, examples: Sequence[_Example], target: Tensor) -> dict[int, Tensor]:
         """By set: the largest set's mean feature, or the target's if that is nearer its own."""
-        origins = self.source.origins
+        origins, frames = self.source.origins, self.source.frames
         means = {
-            origin: _mean_of(x.features for x in examples if origins[x.index] == origin)
+            origin: _mean_of(
+                (x.features, Picture.of(frames[x.index].image, frames[x.index].camera))
+                for x in examples
+                if origins[x.index] == origin
+            )
             for origin in {origins[x.index] for x in examples}
         }
         largest = means[max(means, key=np.bincount(origins).__getitem__)]
@@ -167,7 +176,7 @@ class FromSource:
         self._input_size(_TARGET_PATCHES, 1)  # loads the encoder before any thread asks for it
         sampled = evenly(range(len(pictures)), _MOST_FITTED_FRAMES)
         early = dict(zip(sampled, self._features([pictures[x] for x in sampled]), strict=True))
-        centre = _mean_of(early.values())
+        centre = _mean_of((x, pictures[index]) for index, x in early.items())
         head = self._fitted_head(centre)
 
         def beliefs(features: Tensor) -> Tensor:

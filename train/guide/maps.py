@@ -36,4 +36,4 @@ def in_scene(maps: Tensor, picture: Picture) -> Tensor:
     """A row for each place that the picture's camera does not mask."""
     rows = maps.permute(1, 2, 0)
     scene = picture.scene((rows.shape[0], rows.shape[1]))
-    return rows.flatten(0, 1) if scene is None else rows[torch.tensor(scene)]
+    return rows.flatten(0, 1) if scene is None else rows[torch.tensor(scene, device=maps.device)]
