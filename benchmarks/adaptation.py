@@ -144,7 +144,6 @@ def tables(lab: Lab) -> dict[str, Table]:
             val,
             [
                 source,
-                Row("minent, short", SHORT | to_real | {"method": "minent"}),
                 Row("advent, short", SHORT | to_real | {"method": "advent"}, 3),
                 Row(
                     "control, short", SHORT | {"source": sim, "target": some_sim, "method": "guide"}

@@ -19,7 +19,7 @@ def write_state(state: State, file: Path) -> None:
     content = io.BytesIO()  # PyTorch's own writer turns a full disk into an assertion
     torch.save(state, content)
     with atomic(file) as scratch:
-        scratch.write_bytes(content.getbuffer())
+        scratch.write_bytes(content.getvalue())  # a view would outlive its buffer in an error
 
 
 @contextmanager

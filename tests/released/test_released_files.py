@@ -68,12 +68,13 @@ def test_a_model_exports_with_the_same_logits_and_its_baseline(root, name):
         assert predictor.bundle.baseline
 
 
-def test_an_unfinished_run_resumes_to_the_weights_that_the_release_reached(root):
+def test_an_unfinished_run_resumes_to_the_weights_that_the_release_reached(root, monkeypatch):
     """It has the default method, and the guide's labels, but not the guide's weights."""
     import torch
 
     from adventrt.train import train
 
+    monkeypatch.setattr("adventrt.train.precision.cpu_has_bf16", lambda: False)  # as it ran
     stopped = torch.load(root / "unfinished" / "state.pt", weights_only=True)["parts"][0]
     assert train(resume=root / "unfinished", device="cpu")["steps"] == 80
     found, expected = (load_file(root / run / "model.safetensors") for run in ("unfinished", "run"))

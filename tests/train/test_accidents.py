@@ -101,7 +101,7 @@ def test_a_full_disk_keeps_the_last_state_and_an_earlier_run(tiny, streets, tiny
     assert train(resume="run")["steps"] == 3
 
     before = contents("run")
-    with room_for(5000), pytest.raises(AdventrtError, match=r"no room.*try again"):
+    with room_for(200), pytest.raises(AdventrtError, match=r"no room.*try again"):
         train(**tiny | tiny_guide, target=streets / "clear", overwrite=True)
     assert contents("run") == before
 

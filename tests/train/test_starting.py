@@ -53,8 +53,8 @@ def first(truth, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def few_patches(monkeypatch):
-    for module in ("encoder", "from_model"):
-        monkeypatch.setattr(f"adventrt.train.guide.{module}.FEWEST_PATCHES", 64)
+    for name in "from_model._PATCHES", "from_source._SOURCE_PATCHES":
+        monkeypatch.setattr(f"adventrt.train.guide.{name}", 64)
 
 
 def stop_after_a_step(patch):
@@ -99,10 +99,12 @@ def test_a_class_under_a_new_name_takes_over_and_classes_can_be_dropped(first):
 
 def test_with_no_source_a_model_adapts_and_resumes_exactly(first, tiny_guide, monkeypatch):
     monkeypatch.delattr("adventrt.train.inputs.write_streets")
-    dim = tiles("dim", list(COLOURS), colours={k: np.add(v, 60) // 3 for k, v in COLOURS.items()})
+    dim = tiles(
+        "dim", list(COLOURS), colours={k: np.add(v, 30) * 2 // 3 for k, v in COLOURS.items()}
+    )
     settings = {"init": first, "target": "dim/images", "steps": 8} | QUICK | tiny_guide
     assert train(out="whole", **settings)["collapses"] == []
-    assert evaluate("whole", data=dim)["miou"] > evaluate(first, data=dim)["miou"] - 0.02
+    assert evaluate("whole", data=dim)["miou"] > evaluate(first, data=dim)["miou"] - 0.02 > 0.5
     assert read_baseline(Path("whole")).whole[1, 0] < read_baseline(first).whole[0, 0]
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stop_after_a_step(patch)
