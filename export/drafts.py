@@ -202,7 +202,9 @@ class Drafter:
     def _with_program(self, draft: Draft) -> Bundle:
         from .tracing import to_program
 
-        members = [x for x in self.request.members if isinstance(x, CheckpointMember)]
+        members = [
+            x for x in self.request.members if isinstance(x, BundleMember | CheckpointMember)
+        ]
         networks = [member.checkpoint.network for member in members]
         content = to_program(networks, self._interface.input_size, self._judge.temperature)
         (draft.bundle.path / TORCH_PROGRAM).write_bytes(content)

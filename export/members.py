@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -79,6 +79,19 @@ class BundleMember:
 
     def baseline(self) -> Baseline | None:
         return self.bundle.baseline
+
+    @cached_property
+    def checkpoint(self) -> "Checkpoint":
+        """Its network in PyTorch, rebuilt from the graph's weights."""
+        from ..train.checkpoints import load_checkpoint
+        from ..train.networks.rebuilding import CannotRebuild
+
+        try:
+            return load_checkpoint(self.bundle.path)
+        except CannotRebuild as error:
+            raise AdventrtError(
+                f"--torch cannot rebuild the network of {self.name}, as {error.why}; export its run"
+            ) from error
 
     def source(self, samples: Samples) -> Source:
         graph = onnx.load_from_string(self.bundle.read(ONNX))

@@ -163,9 +163,10 @@ class Request:
 
     def _check_members(self) -> None:
         for member in self.members:
-            if self.torch and not isinstance(member, CheckpointMember):
-                kind = "a bundle" if isinstance(member, BundleMember) else "an ONNX file"
-                raise AdventrtError(f"--torch needs a run or a .pth, and {member.name} is {kind}")
+            if self.torch and isinstance(member, OnnxMember):
+                raise AdventrtError(
+                    f"--torch needs a PyTorch network, and {member.name} is an ONNX file"
+                )
             if not isinstance(member, BundleMember):
                 continue
             if member.bundle.precision not in ("fp32", "bf16") and not self.kept:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 _WIDEST_QUICK_KERNEL = 3
@@ -37,9 +38,7 @@ def _weight_gradient(gradient: Tensor, images: Tensor, weight: Tensor, stride: i
             shifted = F.pad(images, (reach - first, first + width - 1 - reach))
             padding = reach, 0
         shape = (channels, 1, side, width)
-        columns.append(
-            torch.nn.grad.conv2d_weight(shifted, shape, gradient, stride, padding, groups=channels)
-        )
+        columns.append(conv2d_weight(shifted, shape, gradient, stride, padding, groups=channels))
     return torch.cat(columns, 3)
 
 
@@ -51,9 +50,10 @@ class _Depthwise(torch.autograd.Function):
         return F.conv2d(images, weight, None, stride, weight.shape[3] // 2, groups=len(weight))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         gradient = gradient.contiguous(memory_format=torch.channels_last)
-        arguments = gradient, *ctx.saved_tensors, ctx.stride
+        images, weight = ctx.saved_tensors
+        arguments = gradient, images, weight, ctx.stride
         return _input_gradient(*arguments), _weight_gradient(*arguments), None
 
 

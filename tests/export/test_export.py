@@ -176,7 +176,7 @@ def test_requests_that_cannot_be_met_are_refused(bundle, clip):
     for model, options, message in (
         (bundle, {"precision": "int8"}, "add --frames"),
         (bundle, {"precision": "int8", "frames": "black"}, "only blank frames"),
-        (bundle, {"torch": True}, "is a bundle"),
+        (bundle, {"torch": True}, "--torch cannot rebuild .* not one of adventrt's networks"),
         (bundle, {"size": "64x64"}, "fixed at 96x64"),
         (bundle, {"out": half}, "--overwrite"),
         (half, {"precision": "int8", "frames": clip}, "already fp16"),

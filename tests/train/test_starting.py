@@ -105,7 +105,8 @@ def test_with_no_source_a_model_adapts_and_resumes_exactly(first, tiny_guide, mo
     settings = {"init": first, "target": "dim/images", "steps": 8} | QUICK | tiny_guide
     assert train(out="whole", **settings)["collapses"] == []
     assert evaluate("whole", data=dim)["miou"] > evaluate(first, data=dim)["miou"] - 0.02 > 0.5
-    assert read_baseline(Path("whole")).whole[1, 0] < read_baseline(first).whole[0, 0]
+    brightest, before = (read_baseline(run).whole[1, 0] for run in (Path("whole"), first))
+    assert brightest < before
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stop_after_a_step(patch)
         train(out="halves", **settings)

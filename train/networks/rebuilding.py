@@ -36,6 +36,8 @@ _TOLERANCES = {"fp32": 1e-3, "bf16": 1e-3, "fp16": 2e-2}  # mean error, of the l
 class CannotRebuild(AdventrtError):
     """The bundle is sound, but it can only be run."""
 
+    why: str
+
 
 class _Graph:
     """An export's weights, under the names that they have in the network."""
@@ -76,7 +78,9 @@ def rebuild(bundle: Bundle, arch: str = "") -> tuple[Network, str]:
     """The network and its architecture. `arch` is for a bundle that does not record its own."""
 
     def refusal(why: str, cure: str = "give its run, or use it as --teacher") -> CannotRebuild:
-        return CannotRebuild(f"{bundle.path} cannot be trained further, as {why}; {cure}")
+        error = CannotRebuild(f"{bundle.path} cannot be trained further, as {why}; {cure}")
+        error.why = why
+        return error
 
     if bundle.precision not in _TOLERANCES:
         raise refusal(f"its weights are rounded to {bundle.precision}")

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import ExitStack
+from shlex import quote
 from typing import Any
 
 import torch
@@ -57,7 +58,10 @@ def _is_float(value: Any) -> bool:
 
 def _load_module(bundle: Bundle, place: torch.device) -> fx.GraphModule:
     if TORCH_PROGRAM not in bundle.sha256:
-        raise AdventrtError(f"{bundle.path} has no {TORCH_PROGRAM}; export its run with --torch")
+        name = "starter" if bundle.is_starter else quote(str(bundle.path))
+        raise AdventrtError(
+            f"{name} has no {TORCH_PROGRAM}; make one with `adventrt export {name} --torch`"
+        )
     content = bundle.read(TORCH_PROGRAM)
     try:
         program = torch.export.load(io.BytesIO(content))
