@@ -126,16 +126,20 @@ def _export(report: Report) -> str:
     )
 
 
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'' if count == 1 else 's'}"
+
+
 def _infer(report: Report) -> str:
     lines = []
     for source in report["sources"]:
-        parts = [f"{source['frames']} frames, {source.get('fps', 0):.1f} FPS"]
+        parts = [_counted(source["frames"], "frame"), f"{source.get('fps', 0):.1f} FPS"]
         if "dropped" in source:
-            parts.append(f"{source['dropped']} dropped, {source['gaps']} gaps")
+            parts.append(f"{source['dropped']} dropped, {_counted(source['gaps'], 'gap')}")
         if "first_segment" in source:
             parts.append(f"went on from segment {source['first_segment']}")
         if source.get("events"):
-            parts.append(f"{source['events']} shift events")
+            parts.append(_counted(source["events"], "shift event"))
         if source.get("skipped"):
             parts = ["finished earlier"]
         if not source["complete"]:
@@ -149,10 +153,8 @@ def _infer(report: Report) -> str:
 
 def _mine(report: Report) -> str:
     out = quote(report.get("archive") or report["out"])
-    wrote = (
-        f"Wrote {len(report['frames'])} frames of {report['drives']} drives to {out}. "
-        "Their masks are the model's drafts."
-    )
+    frames, drives = _counted(len(report["frames"]), "frame"), _counted(report["drives"], "drive")
+    wrote = f"Wrote {frames} of {drives} to {out}. Their masks are the model's drafts."
     if "archive" not in report:
         return f"{wrote} Correct them, then: adventrt train --source {out}"
     return (
