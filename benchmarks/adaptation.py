@@ -180,7 +180,7 @@ def tables(lab: Lab) -> dict[str, Table]:
         ),
         "fog": Table(
             lab.part_of(fog, "fog-held-out", stems(fog)[CHOSEN_ON:]),
-            [Row("clear only", to_fog | {"method": "source"}), Row("to fog", to_fog)],
+            [Row("clear only", to_fog | {"method": "source"}, 3), Row("to fog", to_fog, 3)],
         ),
     }
 

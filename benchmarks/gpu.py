@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from measuring import print_table, seeded_deeplab
 from peers import FORMS, torch_maps
-from train_step import both_sides
+from train_step import every_side
 
 from adventrt.cpp_ops.device import Device, DeviceError, Work, open_device
 from adventrt.cpp_ops.gpu import GpuKernels, in_order
@@ -109,9 +109,9 @@ def frames(scratch: Path) -> Iterator[Row]:
 
 
 def training() -> Iterator[Row]:
-    ours, plain = both_sides().values()
+    ours, *plain = every_side().values()
     yield "AdvEnt step of DeepLab-v2, as a CUDA graph", f"{1e3 * ours:.1f} ms", ""
-    yield "A plain eager loop against it", f"{plain / ours:.1f}x", "2x"
+    yield "The best plain eager loop against it", f"{min(plain) / ours:.1f}x", "2x"
 
 
 if __name__ == "__main__":
