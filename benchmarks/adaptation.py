@@ -166,16 +166,16 @@ def tables(lab: Lab) -> dict[str, Table]:
         ),
         "dusk": Table(
             val,
-            [
-                Row("day only, short", SHORT | {"source": day}),
-                Row("to dusk, short", SHORT | {"source": day, "target": dusk}),
-            ],
+            [Row("day only", {"source": day}), Row("to dusk", {"source": day, "target": dusk})],
             dusk,
             (f"{DUSK}*",),
         ),
         "kitti": Table(
             data("data/kitti-val"),
-            [source, Row("to KITTI, short", SHORT | {"source": sim, "target": kitti / "images"})],
+            [
+                Row("source only", {"source": sim}),
+                Row("to KITTI", {"source": sim, "target": kitti / "images"}),
+            ],
             kitti,
         ),
         "fog": Table(
