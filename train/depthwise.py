@@ -1,4 +1,4 @@
-"""Quick gradients for depthwise convolutions on a CPU.
+"""Quick gradients for depthwise convolutions on a CPU with AVX-512.
 
 oneDNN has vector code for only some of them. A stride of 2, or a kernel wider than 3, takes a path
 that is tens of times slower, and such layers are then most of a real-time network's step. The
@@ -15,6 +15,11 @@ from torch.nn.grad import conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 _WIDEST_QUICK_KERNEL = 3
+
+
+def is_quicker_on(device: torch.device) -> bool:
+    """With AVX2 alone, PyTorch's own gradients are as quick."""
+    return device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _input_gradient(gradient: Tensor, images: Tensor, weight: Tensor, stride: int) -> Tensor:

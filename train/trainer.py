@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .config import ScheduleSettings, TrainConfig
 from .data.batches import Batch
-from .depthwise import QuickDepthwise
+from .depthwise import QuickDepthwise, is_quicker_on
 from .methods import Objective
 from .networks.network import Network
 from .precision import dtype_for
@@ -46,7 +46,7 @@ class Trainer:
         objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if speed.compile:
             self.network.compile(dynamic=False)
-        self._by_onednn = device.type == "cpu" and not speed.compile
+        self._quick_depthwise = is_quicker_on(device) and not speed.compile
         self.dtype = dtype_for(speed.precision, device)
         self._scaler = torch.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.optimizers = [_optimizer(config.schedule, self.network), *objective.optimizers()]
@@ -77,7 +77,7 @@ class Trainer:
                 on_device = Batch(*(part.to(device, non_blocking=True) for part in batch))
                 with (
                     torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32),
-                    QuickDepthwise() if self._by_onednn else nullcontext(),
+                    QuickDepthwise() if self._quick_depthwise else nullcontext(),
                 ):
                     loss, metrics = forward(on_device, self.step)
                 self._scaler.scale(loss / len(batches)).backward()
