@@ -70,6 +70,11 @@ class Drafter:
 
     def __init__(self, request: Request, samples: Samples, staging: Staging) -> None:
         self.request, self.samples, self._staging = request, samples, staging
+        self._torch_networks = [  # first, as a bundle's may be refused
+            member.checkpoint.network
+            for member in request.members
+            if request.torch and isinstance(member, BundleMember | CheckpointMember)
+        ]
         self._source = source = source_of(request.members, samples)
         self._interface, self.graph, temperature = source.interface, source.graph, 1.0
         if not (request.kept and request.kept.target == "cpu"):
@@ -145,7 +150,11 @@ class Drafter:
 
     def _check(self, draft: Draft, name: str, network: Network, precision: str) -> None:
         check = self._judge.check(name, network, precision)
-        draft.receipt.record(name, check, self._interface.classes)
+        receipt, key = draft.receipt, f"frames of {name}"
+        receipt.record(name, check, self._interface.classes)
+        receipt.unchecked.pop(key, None)
+        if receipt.frames == "real" and not self.samples.real:  # a kept graph met them earlier
+            receipt.unchecked[key] = f"{name} on real frames; give some with --frames"
 
     def _fitted(self, draft: Draft, labelled: MaskSet) -> Calibration:
         """A threshold that is fitted again keeps its error rate, unless another is asked for."""
@@ -202,11 +211,8 @@ class Drafter:
     def _with_program(self, draft: Draft) -> Bundle:
         from .tracing import to_program
 
-        members = [
-            x for x in self.request.members if isinstance(x, BundleMember | CheckpointMember)
-        ]
-        networks = [member.checkpoint.network for member in members]
-        content = to_program(networks, self._interface.input_size, self._judge.temperature)
+        size, temperature = self._interface.input_size, self._judge.temperature
+        content = to_program(self._torch_networks, size, temperature)
         (draft.bundle.path / TORCH_PROGRAM).write_bytes(content)
         hashes = draft.bundle.sha256 | {TORCH_PROGRAM: sha256(content)}
         bundle = replace(draft.bundle, sha256=hashes)

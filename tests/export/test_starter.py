@@ -45,6 +45,7 @@ def test_the_starter_s_engine_goes_into_a_new_bundle_with_the_shipped_fp16_graph
 
 def test_the_starter_gains_a_torch_program_with_its_own_answers():
     report = export("starter", torch=True, precision="fp16")
+    assert "on real frames" in report["receipt"]["unchecked"]["frames of model.pt2"]
     rgb = draw_street(Size(640, 352), 0, fog=False)[0]
     with (
         Predictor(report["bundle"], device="cpu", backend="torch") as rebuilt,

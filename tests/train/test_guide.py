@@ -107,10 +107,11 @@ def test_class_means_mend_a_model_s_mistakes_and_invent_no_class(seed):
     truth = torch.randint(3, (900,))
     features = torch.eye(3, 16)[truth] + 0.15 * torch.randn(900, 16) + 5
     guessed = torch.where(torch.rand(900) < 0.3, torch.randint(3, (900,)), truth)
-    means = ClassMeans.fitted(features, (2 * torch.eye(4)[guessed]).softmax(1))
-    beliefs = means.beliefs(features.T.reshape(16, 30, 30), (30, 30))
+    first = (2 * torch.eye(4)[guessed]).softmax(1)
+    means = ClassMeans.fitted(features, first)
+    beliefs = means.second_opinion(features.T.reshape(16, 30, 30), first.T.reshape(4, 30, 30))
     assert (beliefs.argmax(0).flatten() == truth).float().mean() > 0.97
-    assert not beliefs[3].any()
+    assert (beliefs[3].flatten() <= first[:, 3]).all()
 
 
 @given(st.integers(0, 10**6), st.integers(0, 10**6))
@@ -129,3 +130,14 @@ def test_a_guide_that_cannot_be_had_leaves_an_earlier_run_alone(streets, tiny_gu
     with pytest.raises(AdventrtError, match=r"could not load the guide.*hf download"):
         train(**settings | {"guide_weights": "missing.pth"}, overwrite=True)
     assert before == {path: path.stat().st_mtime_ns for path in Path("run").iterdir()}
+
+
+def test_a_class_that_the_fitted_frames_lack_is_not_voted_down():
+    torch.manual_seed(0)
+    kinds, seen = torch.randn(3, 16), torch.randint(2, (900,))
+    means = ClassMeans.fitted(kinds[seen] + torch.randn(900, 16), torch.eye(3)[seen])
+    features = (kinds[2] + torch.randn(20, 16)).T[:, None]
+    first = torch.tensor([0.2, 0.2, 0.6])[:, None, None].expand(3, 1, 20)
+    second = means.second_opinion(features, first)
+    torch.testing.assert_close(second[2], first[2])
+    torch.testing.assert_close(second.sum(0), torch.ones(1, 20))

@@ -5,7 +5,6 @@ feature of all that it calls road is therefore still a road's, and the patches t
 nearer to their own class's mean.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -53,8 +52,13 @@ class ClassMeans:
         )
         return cls(centre, sharpness * weights, sharpness * bias + prior)
 
-    def beliefs(self, features: Tensor, shape: Sequence[int]) -> Tensor:
-        """From channels x rows x columns, to C x `shape`."""
+    def second_opinion(self, features: Tensor, beliefs: Tensor) -> Tensor:
+        """On the labeller's C x H x W `beliefs`, from channels x rows x columns of features.
+
+        A class that the fitted frames lack has no mean, so the labeller's belief in it stands.
+        """
         unit = F.normalize(features.permute(1, 2, 0) - self.centre, dim=2)
-        logits = stretched((unit @ self.weights).permute(2, 0, 1), shape)
-        return (logits + self.bias[:, None, None]).softmax(0)
+        logits = stretched((unit @ self.weights).permute(2, 0, 1), beliefs.shape[1:])
+        bias = self.bias[:, None, None]
+        standing = beliefs * bias.isinf()
+        return standing + (logits + bias).softmax(0) * (1 - standing.sum(0)).clamp(min=0)

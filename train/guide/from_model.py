@@ -56,13 +56,14 @@ class _Look:
         return stretched(self.beliefs, self.features.shape[1:])
 
     def disputed(self, means: ClassMeans) -> Tensor:
-        second = means.beliefs(self.features, self.beliefs.shape[1:])
+        second = means.second_opinion(self.features, self.beliefs)
         return second.max(0).indices != self.beliefs.max(0).indices
 
     def corrected(self, means: ClassMeans, say: float) -> Tensor:
         """Logits in which the model's detail stays, and its blurred part gives way."""
         shape = self.beliefs.shape[1:]
-        second, blurred = means.beliefs(self.features, shape), stretched(self.by_patch, shape)
+        blurred = stretched(self.by_patch, shape)
+        second = means.second_opinion(self.features, blurred)
         return as_logits(self.beliefs) + say * (as_logits(second) - as_logits(blurred))
 
 

@@ -190,7 +190,8 @@ class FromSource:
         later = self._features([x for index, x in enumerate(pictures) if index not in early])
         for index in range(len(pictures)):
             features = early.pop(index) if index in early else next(later)
-            second = means.beliefs(features[-1].float().cpu(), features.shape[2:])
-            logits = as_logits(beliefs(features)).lerp(as_logits(second), _SAY_OF_MEANS)
+            first = beliefs(features)
+            second = means.second_opinion(features[-1].float().cpu(), first)
+            logits = as_logits(first).lerp(as_logits(second), _SAY_OF_MEANS)
             yield stretched(logits, label_shape(self.size))
         later.close()

@@ -24,21 +24,21 @@ def shares_of(*sizes):
         ((840,), [1]),
         ((840, 20), [0.5, 0.5]),
         ((2, 840), [0.05, 0.95]),
-        ((25_000, 100, 300), [0.5, 0.125, 0.375]),
-        ((100, 100, 200), [0.25, 0.25, 0.5]),
+        ((5000, 2000, 20), [1 / 3] * 3),
+        ((5000, 2000, 4), [0.45, 0.45, 0.1]),
         ((3, 1), [0.75, 0.25]),
     ],
 )
-def test_the_smaller_sets_get_up_to_half_of_the_views(sizes, shares):
+def test_each_set_gets_an_equal_share_unless_it_is_too_small(sizes, shares):
     assert shares_of(*sizes) == pytest.approx(shares)
 
 
 @given(st.lists(st.integers(1, 3000), min_size=1, max_size=5))
-def test_only_the_largest_set_gives_way_and_never_below_half(sizes):
-    even, shares = np.divide(sizes, sum(sizes)), shares_of(*sizes) + 1e-9
-    largest = np.argmax(sizes)
-    assert np.delete(shares >= even, largest).all()
-    assert shares[largest] >= min(even[largest], 0.5)
+def test_a_larger_set_gets_no_fewer_views_and_each_of_its_frames_no_more(sizes):
+    sizes = sorted(sizes)
+    shares = shares_of(*sizes)
+    assert (np.diff(shares) > -1e-6).all() and (np.diff(shares / sizes) < 1e-6).all()
+    assert (shares / sizes).max() < max(1 / 40, 1 / sum(sizes)) + 1e-6
 
 
 @pytest.mark.parametrize("rare_class_crops", [0, 1])
