@@ -83,4 +83,5 @@ def build_board(folder):
     build_host_driver(libraries, compiler=_COMPILER)
     compilers = dict.fromkeys(("CC", "CXX"), _COMPILER) | {"CFLAGS": "", "CXXFLAGS": ""}
     linkers = dict.fromkeys(("LDSHARED", "LDCXXSHARED"), f"{_COMPILER} -shared")
-    return python, host_environment(libraries, "12060", **compilers, **linkers)
+    fork_safe = {"G_SLICE": "always-malloc"}  # else a forked QEMU can hang on a lock of GLib's
+    return python, host_environment(libraries, "12060", **compilers, **linkers, **fork_safe)
